@@ -1,0 +1,7 @@
+"""Fast feed-forward neural networks, on the GPU and the CPU."""
+
+from hebelnet.errors import DivergedError, InputError, RunError
+from hebelnet.model import NeuralNet, load
+from hebelnet.training import train
+
+__all__ = ["DivergedError", "InputError", "NeuralNet", "RunError", "load", "train"]

@@ -1,0 +1,30 @@
+"""Taking arrays from other libraries, on either device, without copying them."""
+
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends.devices import load_cuda
+from hebelnet.backends.lazy import Array
+
+_DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
+
+
+def on_gpu(x: Any) -> bool:
+    if hasattr(x, "__dlpack_device__"):
+        return x.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(x, "__cuda_array_interface__")
+
+
+def as_array(x: Any) -> Array:
+    """A CuPy array for any array on a GPU, else a NumPy array."""
+    return load_cuda().adopt(x) if on_gpu(x) else np.asarray(x)
+
+
+def as_host_array(x: Any) -> np.ndarray:
+    return np.asarray(as_array(x).get() if on_gpu(x) else x)
+
+
+def like(result: Array, original: Any) -> Any:
+    """A result on the GPU as the kind of array that `original` is."""
+    return load_cuda().hand_back(result, original) if on_gpu(result) else result

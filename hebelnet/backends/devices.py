@@ -1,0 +1,84 @@
+"""Choosing a device, without touching a GPU until one is wanted."""
+
+import ctypes
+import functools
+import importlib
+import logging
+import re
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from hebelnet.backends.interface import Ops
+from hebelnet.backends.numpy import NumpyOps
+from hebelnet.errors import InputError, require, require_choice
+
+PRECISIONS = ("fp64", "fp32", "tf32", "bf16")
+log = logging.getLogger("hebelnet")
+
+
+class Driver(NamedTuple):
+    gpus: int
+    cuda_major: int
+
+
+def choose_device(device: str, precision: str = "fp32") -> str:
+    """ "cpu" or "cuda:N" for a user's request. The choice that "auto" makes is logged."""
+    valid = isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)
+    require(valid, "device", device, "auto, cpu, cuda or cuda:N")
+    require_choice("precision", precision, PRECISIONS)
+    if device == "cpu":
+        return device
+    index = int(device.partition(":")[2] or 0)
+    try:
+        if precision == "fp64":
+            raise InputError("precision fp64 runs only on the CPU")
+        gpus = driver().gpus
+        if index >= gpus:
+            found = f"GPUs are cuda:0 to cuda:{gpus - 1}" if gpus else "no NVIDIA GPU was found"
+            raise InputError(found)
+        name = load_cuda().device_name(index)
+    except InputError as error:
+        if device != "auto":
+            raise InputError(f"cannot use device {device}: {error}") from error
+        gpu_goes_unused = precision != "fp64" and driver().gpus
+        log.log(logging.WARNING if gpu_goes_unused else logging.INFO, "device: cpu (%s)", error)
+        return "cpu"
+    if device == "auto":
+        log.info("device: cuda:%d (%s)", index, name)
+    return f"cuda:{index}"
+
+
+def make_ops(device: str, precision: str = "fp32") -> Ops:
+    device = choose_device(device, precision)
+    if device == "cpu":
+        return NumpyOps(np.float64 if precision == "fp64" else np.float32)
+    ops: Ops = load_cuda().CudaOps(int(device.partition(":")[2]), precision)
+    return ops
+
+
+def load_cuda() -> ModuleType:
+    try:
+        return importlib.import_module("hebelnet.backends.cuda.api")
+    except ImportError as error:
+        extra = "cuda13" if driver().cuda_major >= 13 else "cuda12"
+        cause = f"{error.name} is not installed" if error.name else str(error).strip()
+        raise InputError(
+            f"there is a GPU, but {cause}; in hebelnet's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@functools.cache
+def driver() -> Driver:
+    """What NVIDIA's driver reports. Asked directly, since CuPy may be missing."""
+    try:
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Driver(0, 0)
+    gpus, version = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    if cuda.cuInit(0) == 0:
+        cuda.cuDeviceGetCount(ctypes.byref(gpus))
+    return Driver(gpus.value, version.value // 1000)

@@ -1,0 +1,128 @@
+"""The operations that each back end provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends.formulas import identity, total
+from hebelnet.backends.lazy import Array, Product, RowSum, Shape
+
+Formula = Callable[..., Any]
+
+
+class Ops(ABC):
+    """Arrays have three axes, (models, rows, columns), and axes of length 1 broadcast."""
+
+    device: str
+    engine: str
+    dtype: type[np.floating[Any]]
+    flops: float  # per second, to an order of magnitude: it sizes the stretches between reports
+
+    # For layers
+
+    @abstractmethod
+    def map(
+        self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
+    ) -> Any:
+        """Apply a formula (see formulas.py) to each element; one kernel on a GPU.
+
+        Arguments are arrays, lazy arrays or floats. Anything else, such as None or a function, is
+        handed to the formula as it is. A formula that returns a tuple gives a tuple of arrays.
+        `out` takes the results in place of new arrays, and may name arguments. `narrow` lets the
+        results that have full rows be kept in the precision of products, while work is deferred.
+        """
+
+    @abstractmethod
+    def evaluate(self, x: Any) -> Array:
+        """An ordinary array of `dtype` from any lazy or narrow one."""
+
+    @abstractmethod
+    def take_rows(self, source: Array, index: Array, operand: bool = False) -> Array:
+        """out[m, i] = source[m, index[m, i, 0]]. For `operand`, see `zeros`."""
+
+    @abstractmethod
+    def add_rows(self, values: Array, index: Array, rows: int) -> Array:
+        """The gradient of `take_rows`: out[m, index[m, i, 0]] += values[m, i], from zeros."""
+
+    @abstractmethod
+    def empty(self, shape: Shape) -> Array: ...
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """The matrix product a @ b."""
+        return self.evaluate(Product(a, b))
+
+    def sum_rows(self, x: Array) -> Array:
+        """The rows of x added up, with shape (models, 1, columns)."""
+        return self.evaluate(RowSum(x))
+
+    def add(self, terms: Sequence[Any]) -> Any:
+        """The sum of arrays, lazy or not."""
+        while len(terms) > 1:  # a few at a time, since a kernel takes only so many arguments
+            terms = [self.map(total, *terms[i : i + 8]) for i in range(0, len(terms), 8)]
+        return terms[0]
+
+    def concatenate(self, parts: Sequence[Any]) -> Array:
+        """Arrays, lazy or not, side by side."""
+        models = max(part.shape[0] for part in parts)
+        out = self.empty((models, parts[0].shape[1], sum(part.shape[2] for part in parts)))
+        start = 0
+        for part in parts:
+            self.map(identity, part, out=[out[:, :, start : start + part.shape[2]]])
+            start += part.shape[2]
+        return out
+
+    # For engines
+
+    @abstractmethod
+    def array(self, values: Array) -> Array:
+        """A contiguous array on this device, with no copy if `values` is one. Ints stay ints."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, operand: bool = False) -> Array:
+        """`operand` announces that products will read the array. Write to it only through ops."""
+
+    @abstractmethod
+    def assign(self, out: Array, values: Array) -> None:
+        """out[...] = values, from either device."""
+
+    def send(self, out: Array, values: Array) -> None:
+        """`assign` to contiguous rows, from a second thread, while other work goes on."""
+        self.assign(out, values)
+
+    def await_sent(self) -> None:  # noqa: B027
+        """Return once all that this thread has sent has arrived."""
+
+    @abstractmethod
+    def to_host(self, x: Array) -> np.ndarray:
+        """A NumPy copy, once all work so far is done."""
+
+    @abstractmethod
+    def batch_rows(self, plan: Array, batch_size: int) -> tuple[Array, Array]:
+        """The rows of some steps' batches, and 1 or 0 for whether each is really there.
+
+        `plan` is (models, steps, 4): a shuffle key or 0, the data's first row, its number of rows,
+        and the batch's position in it. Both results are (models, steps * batch_size, 1). A short
+        batch is filled up with rows from the start.
+        """
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    def active(self) -> AbstractContextManager[object]:
+        """All use of these ops and of their arrays happens in this context."""
+        return nullcontext()
+
+    def deferred(self) -> AbstractContextManager[object]:
+        """In this context work may be put off and merged, so only ops may touch the arrays."""
+        return nullcontext()
+
+    def eager(self) -> AbstractContextManager[object]:
+        """In this context, even inside `deferred`, any array code may run."""
+        return nullcontext()
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        """A fast way to do `work` again and again on the same arrays. Recording does not do it."""
+        return work

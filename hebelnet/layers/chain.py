@@ -1,0 +1,103 @@
+"""Layers one after another: the forward pass and the backward pass."""
+
+import copy
+import functools
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends import Array, Ops
+from hebelnet.backends.lazy import Shape
+from hebelnet.backends.numpy import NumpyOps
+from hebelnet.errors import InputError, require
+from hebelnet.layers.base import Context, Gradients, Layer, Sample
+from hebelnet.layers.parameter import Parameter
+
+
+class Chain(Layer, name=""):
+    """y = f_n(... f_1(x)). A whole network is one, and layers with layers inside hold one."""
+
+    lazy = True
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        ok = isinstance(layers, Sequence) and all(isinstance(layer, Layer) for layer in layers)
+        require(ok, "layers", layers, "a list of layers")
+        self.layers = list(layers)
+
+    def build(self, n_in: int) -> int:
+        for layer in self.layers:
+            n_in = layer.build(n_in)
+            if not isinstance(n_in, numbers.Integral):
+                raise InputError(f"{type(layer).__name__}.build must return its output's width")
+        return n_in
+
+    def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
+        for layer in self.layers:
+            layer.initialize(rng, sample)
+            sample = functools.cache(functools.partial(_output_on_sample, layer, sample))
+
+    def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
+        caches = []
+        for layer in self.layers:
+            x, cache = run_forward(layer, x, ctx)
+            caches.append(cache)
+        return x, caches
+
+    def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
+        parts = []
+        for layer, kept in zip(reversed(self.layers), reversed(cache), strict=True):
+            df_output, gradients = run_backward(layer, df_output, kept, ctx)
+            parts.append(gradients)
+        return df_output, merge(parts, ctx.ops)
+
+
+def run_forward(layer: Layer, x: Array, ctx: Context) -> tuple[Array, Any]:
+    """`layer.feed_forward`, with ordinary arrays unless the layer is lazy."""
+    if layer.lazy:
+        return layer.feed_forward(x, ctx)
+    x = ctx.ops.evaluate(x)
+    with ctx.ops.eager():
+        return layer.feed_forward(x, ctx)
+
+
+def run_backward(layer: Layer, df_output: Any, cache: Any, ctx: Context) -> tuple[Any, Gradients]:
+    """`layer.backprop`, with ordinary arrays unless the layer is lazy."""
+    if layer.lazy:
+        return layer.backprop(df_output, cache, ctx)
+    df_output = ctx.ops.evaluate(df_output)
+    with ctx.ops.eager():
+        df_input, gradients = layer.backprop(df_output, cache, ctx)
+        # Now, in case one reads a parameter that is updated before it.
+        return df_input, {p: ctx.ops.evaluate(g) for p, g in gradients.items()}
+
+
+def merge(parts: Iterable[Gradients], ops: Ops) -> Gradients:
+    """One gradient per parameter: a tied one gets the sum over its uses."""
+    uses: dict[Parameter, list[Any]] = {}
+    for gradients in parts:
+        for parameter, gradient in gradients.items():
+            uses.setdefault(parameter, []).append(gradient)
+    return {parameter: ops.add(terms) for parameter, terms in uses.items()}
+
+
+def stacked_shape(models: int, shape: Shape) -> Shape:
+    """The shape that a parameter has while layers run."""
+    return models, *(1,) * (2 - len(shape)), *shape
+
+
+def with_values(layer: Layer, values: dict[Parameter, Array]) -> Any:
+    """A copy of the layer whose parameters hold other arrays."""
+    return copy.deepcopy(layer, {id(p): replace(p, value=value) for p, value in values.items()})
+
+
+def _output_on_sample(layer: Layer, sample: Sample) -> np.ndarray:
+    ops = NumpyOps()
+    values = {
+        p: ops.array(p.value).reshape(stacked_shape(1, p.value.shape))
+        for p in layer.parameters().values()
+    }
+    output, _ = run_forward(with_values(layer, values), ops.array(sample())[None], Context(ops))
+    return np.asarray(ops.evaluate(output)[0])

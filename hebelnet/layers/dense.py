@@ -1,0 +1,109 @@
+"""The weights and bias that hidden and output layers share."""
+
+import inspect
+from typing import ClassVar, TypedDict, Unpack
+
+import numpy as np
+
+from hebelnet.backends import Array, Product, RowSum
+from hebelnet.errors import (
+    InputError,
+    SettingError,
+    require,
+    require_choice,
+    require_positive,
+    require_range,
+    suggestion,
+)
+from hebelnet.layers.base import Gradients, Layer, Sample
+from hebelnet.layers.initializers import INITIALIZERS, InitName
+from hebelnet.layers.parameter import Parameter
+
+
+class WeightOptions(TypedDict, total=False):
+    """The keywords of every layer with a weight matrix. See `Parameter` for their meaning.
+
+    Penalties and `max_norm` reach the weights, not the bias. `rate_multiplier` is one number for
+    both, or the pair (weights, bias). The starting weights are those of `init` times `init_scale`.
+    """
+
+    l1: float
+    l2: float
+    max_norm: float | None
+    rate_multiplier: float | tuple[float, float]
+    frozen: bool
+    init: InitName
+    init_scale: float
+
+
+DEFAULTS: WeightOptions = {
+    "l1": 0.0,
+    "l2": 0.0,
+    "max_norm": None,
+    "rate_multiplier": 1.0,
+    "frozen": False,
+    "init": "lecun",
+    "init_scale": 1.0,
+}
+
+
+class Dense(Layer, name=""):
+    """z = x W + b, with W of shape (n_in, n_out)."""
+
+    per_model: ClassVar[tuple[str, ...]] = tuple(DEFAULTS)
+    weights: Parameter
+    bias: Parameter
+
+    def __init__(self, **options: Unpack[WeightOptions]) -> None:
+        for key in options.keys() - DEFAULTS.keys():
+            hint = suggestion(key, {**self.arguments(), **DEFAULTS}.keys() - {key})
+            raise SettingError(f"{type(self).__name__} has no argument {key!r}{hint}", key)
+        self.options = options = DEFAULTS | options
+        require_range("l1", options["l1"])
+        require_range("l2", options["l2"])
+        if options["max_norm"] is not None:
+            require_positive("max_norm", options["max_norm"])
+        rates = options["rate_multiplier"]
+        require(np.shape(rates) in ((), (2,)), "rate_multiplier", rates, "a number or a pair")
+        for rate in np.ravel(rates).tolist():
+            require_range("rate_multiplier", rate)
+        require_choice("init", options["init"], INITIALIZERS)
+        require_range("init_scale", options["init_scale"])
+
+    def arguments(self) -> dict[str, object]:
+        given = super().arguments()
+        takes_options = inspect.getfullargspec(type(self).__init__).varkw is not None
+        return given | {k: given.get(k, v) for k, v in DEFAULTS.items() if takes_options}
+
+    def build_weights(self, n_in: int, n_out: int) -> None:
+        o = self.options
+        weights_rate, bias_rate = np.broadcast_to(o["rate_multiplier"], 2).tolist()
+        try:  # zeros take no memory until written, so the model's size can be checked first
+            weights = np.zeros((n_in, n_out), np.float32)
+        except (MemoryError, ValueError) as error:
+            message = f"a layer of {n_in:,} x {n_out:,} weights is too large for the memory"
+            raise InputError(message) from error
+        self.weights = Parameter(
+            weights,
+            rate_multiplier=weights_rate,
+            l1=o["l1"],
+            l2=o["l2"],
+            max_norm=o["max_norm"],
+            frozen=o["frozen"],
+        )
+        bias = np.zeros(n_out, np.float32)
+        self.bias = Parameter(
+            bias, rate_multiplier=bias_rate, decay_multiplier=0.0, frozen=o["frozen"]
+        )
+
+    def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
+        draw = INITIALIZERS[self.options["init"]]
+        self.weights.value = draw(rng, *self.weights.value.shape) * self.options["init_scale"]
+
+    def affine(self, x: Array) -> Product:
+        return Product(x, self.weights.value, self.bias.value)
+
+    def affine_gradients(self, df_z: Array, x: Array) -> tuple[Product, Gradients]:
+        """df/dx = df/dz W^T;  df/dW = x^T df/dz;  df/db = the sum of df/dz over the rows."""
+        df_x = Product(df_z, self.weights.value.mT)
+        return df_x, {self.weights: Product(x.mT, df_z), self.bias: RowSum(df_z)}

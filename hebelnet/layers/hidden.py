@@ -1,0 +1,58 @@
+"""The fully connected layer."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from hebelnet.backends import Array
+from hebelnet.errors import require_choice, require_count
+from hebelnet.layers.activations import ACTIVATIONS, Activation, ActivationName
+from hebelnet.layers.base import Context, Gradients, is_off
+from hebelnet.layers.dense import Dense, WeightOptions
+from hebelnet.layers.dropout import drop
+from hebelnet.optimizers.schedules import Schedule, require_setting
+
+
+def activate(z: Array, f: Activation, noise: Array, rate: Array) -> tuple[Array, Array]:
+    """The output and its slope by z, both after dropout."""
+    y, slope = f(z)
+    if is_off(rate):
+        return y, slope
+    gain = drop(1, noise, rate)
+    return y * gain, slope * gain
+
+
+class HiddenLayer(Dense):
+    """y = dropout(f(x W + b)), with `units` outputs and the activation f."""
+
+    lazy = True
+    settings = ("dropout",)
+
+    def __init__(
+        self,
+        units: int,
+        activation: ActivationName = "relu",
+        dropout: float | Schedule = 0.0,
+        **options: Unpack[WeightOptions],
+    ) -> None:
+        super().__init__(**options)
+        require_count("units", units)
+        require_choice("activation", activation, ACTIVATIONS)
+        require_setting("dropout", dropout, below=1)
+        self.units, self.activation, self.dropout = units, activation, dropout
+
+    def build(self, n_in: int) -> int:
+        self.build_weights(n_in, self.units)
+        return self.units
+
+    def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
+        z = self.affine(x)
+        noise = ctx.noise(z.shape)
+        dropout = (noise, self.dropout) if ctx.training and not is_off(self.dropout) else (None, 0)
+        y, slope = ctx.ops.map(activate, z, ACTIVATIONS[self.activation], *dropout, narrow=True)
+        return y, (x, slope)
+
+    def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
+        x, slope = cache
+        df_z = ctx.ops.map(np.multiply, df_output, slope, narrow=True)
+        return self.affine_gradients(df_z, x)

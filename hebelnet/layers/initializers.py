@@ -1,0 +1,40 @@
+"""Starting values for a weight matrix of shape (n_in, n_out)."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from hebelnet.backends import Array
+
+InitName = Literal["lecun", "he", "glorot", "uniform", "zeros"]
+
+
+def lecun(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    """Normal with variance 1 / n_in, which keeps the scale of the input."""
+    return rng.standard_normal((n_in, n_out), np.float32) / math.sqrt(n_in)
+
+
+def he(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    """Normal with variance 2 / n_in, which makes up for the half that a ReLU cuts off."""
+    return lecun(rng, n_in, n_out) * math.sqrt(2)
+
+
+def uniform(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    """Uniform on (-1, 1), so that `init_scale` is the bound."""
+    return 2 * rng.random((n_in, n_out), np.float32) - 1
+
+
+def glorot(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    """Uniform with variance 2 / (n_in + n_out)."""
+    return uniform(rng, n_in, n_out) * math.sqrt(6 / (n_in + n_out))
+
+
+def zeros(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    return np.zeros((n_in, n_out), np.float32)
+
+
+INITIALIZERS: dict[str, Callable[[np.random.Generator, int, int], Array]] = {
+    f.__name__: f for f in (lecun, he, glorot, uniform, zeros)
+}

@@ -1,0 +1,55 @@
+"""Measures of a model's quality. `w` holds the weights of rows, or of cells; 0 leaves one out."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+HIGHER_IS_BETTER = ("auc", "f1", "r2")
+LOWER_IS_BETTER = ("loss", "error", "top_k_error", "log_loss", "kl_error", "rmse", "mae")
+
+
+def mean(values: np.ndarray, w: np.ndarray) -> float | None:
+    """None where nothing has weight, like every measure here that is undefined."""
+    total = w.sum()
+    return float((np.where(w > 0, values, 0) * w).sum() / total) if total else None
+
+
+def average(scores: Iterable[float | None]) -> float | None:
+    defined = [score for score in scores if score is not None]
+    return sum(defined) / len(defined) if defined else None
+
+
+def entropy_terms(p: np.ndarray) -> np.ndarray:
+    """-p log p, which is 0 at p = 0."""
+    return np.asarray(-p * np.log(np.where(p > 0, p, 1)))
+
+
+def auc(scores: np.ndarray, positive: np.ndarray, w: np.ndarray) -> float | None:
+    """The chance that a positive row outscores a negative one; a tie counts half."""
+    _, rank = np.unique(scores, return_inverse=True)
+    positives, negatives = np.bincount(rank, w * positive), np.bincount(rank, w * ~positive)
+    pairs = positives.sum() * negatives.sum()
+    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else None
+
+
+def f1(predicted: np.ndarray, positive: np.ndarray, w: np.ndarray) -> float | None:
+    """2 TP / (2 TP + FP + FN)."""
+    both = w @ predicted + w @ positive
+    return float(2 * (w @ (predicted & positive)) / both) if both else None
+
+
+def confusion(predicted: np.ndarray, true: np.ndarray, w: np.ndarray, n: int) -> list[list[int]]:
+    """Counts of rows: [i][j] is how often class i was taken for class j."""
+    counts = np.bincount((true * n + predicted)[w > 0], minlength=n * n)
+    return [row.tolist() for row in counts.reshape(n, n)]
+
+
+def rmse(errors: np.ndarray, w: np.ndarray) -> float | None:
+    square = mean(errors**2, w)
+    return None if square is None else square**0.5
+
+
+def r2(predicted: np.ndarray, true: np.ndarray, w: np.ndarray) -> float | None:
+    """1 - (squared error) / (variance of the truth)."""
+    variance = mean((true - (mean(true, w) or 0)) ** 2, w)
+    return 1 - (mean((predicted - true) ** 2, w) or 0) / variance if variance else None

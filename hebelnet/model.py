@@ -1,0 +1,212 @@
+"""The model: layers, preprocessing and weights, held on the host."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hebelnet import checkpoint, inference
+from hebelnet.backends import Array, make_ops
+from hebelnet.data import DataProvider, Preprocessing, Provider
+from hebelnet.data.provider import each_block
+from hebelnet.encoded import EncodedData
+from hebelnet.errors import InputError, require, require_count
+from hebelnet.files import PathLike
+from hebelnet.layers.base import Layer
+from hebelnet.layers.chain import Chain
+from hebelnet.layers.embedding import Embedding
+from hebelnet.layers.output import OutputLayer
+from hebelnet.layers.parameter import Parameter
+from hebelnet.registry import create, describe
+
+
+class NeuralNet:
+    """A stack of layers that ends in an output layer. Widths come from the data, at `build`.
+
+    The methods that take rows `x` accept whatever `DataProvider` does, or a provider. They run on
+    `device`: by default where x is, in float32 whatever the training's precision.
+    """
+
+    def __init__(
+        self, layers: Sequence[Layer], seed: int = 0, *, preprocessing: Preprocessing | None = None
+    ) -> None:
+        self.layers = Chain(layers).layers
+        outputs = [layer for layer in self.layers if isinstance(layer, OutputLayer)]
+        expected = "a list that ends in its one output layer (softmax, logistic, regression ...)"
+        require(outputs and outputs == self.layers[-1:], "layers", layers, expected)
+        require_count("seed", seed, least=0)
+        require(seed < 2**32, "seed", seed, "below 2**32")
+        self.seed = int(seed)
+        self.preprocessing = preprocessing or Preprocessing()
+        self.target_names: list[str] = []
+        self.steps_trained = 0
+        self.metadata: dict[str, Any] = {}
+        self._output = outputs[0]
+        self._embedding: Embedding | None = None
+        self._built = False
+
+    def __repr__(self) -> str:
+        return f"NeuralNet({self.layers!r}, seed={self.seed})"
+
+    def build(self, data: Provider) -> None:
+        """Fit the preprocessing, learn the targets and draw the first weights, unless done already.
+
+        `train` calls this.
+        """
+        if self._built:
+            return
+        if not len(data):
+            raise InputError("there are no training rows")
+        self.preprocessing.fit(data)
+        for rows in each_block(data):
+            if not rows.y:
+                raise InputError("the training data has no targets")
+            self.target_names = list(rows.y)
+            self._output.observe(rows.y)
+        self._lay_out()
+        needed = sum(parameter.value.nbytes for parameter in self.parameters().values())
+        if needed > 1 << 30 and 3 * needed > (free := make_ops("cpu").free_bytes()):
+            raise InputError(
+                f"the model is too large: its weights take {needed / 1e9:,.1f} GB, and the host, "
+                f"which must hold them three times, has {free / 1e9:,.1f} GB free"
+            )
+        rng = np.random.default_rng(self.seed)
+        sample = functools.cache(lambda: self._encoded(data).sample(self.seed).x)
+        self._network().initialize(rng, sample)
+        for parameter in self.parameters().values():
+            parameter.value = np.asarray(parameter.value, np.float32)
+        self._built = True
+
+    def parameters(self) -> dict[str, Parameter]:
+        """By name, such as "0.weights" for the weights of layer 0."""
+        return {
+            f"{place}.{name}": parameter
+            for place, layer in self._named_layers()
+            for name, parameter in layer.parameters().items()
+        }
+
+    def predict(self, x: Any, *, device: str | None = None) -> Any:
+        """Labels or numbers, in the terms of the training targets."""
+        return self._runner(x, device).results(self._output.predict)
+
+    def predict_proba(self, x: Any, *, device: str | None = None) -> Any:
+        """Probabilities, a column for each of the output layer's `classes` or for each label."""
+        return self._runner(x, device).results(self._output.probabilities)
+
+    def predict_variance(self, x: Any, *, device: str | None = None) -> Any:
+        """The variance of each prediction, for a regression with the Gaussian loss."""
+        return self._runner(x, device).results(self._output.variance)
+
+    def activations(self, x: Any, layer: int, *, device: str | None = None) -> Array:
+        """The output of `layers[layer]`."""
+        count = len(self.layers)
+        require(-count <= layer < count, "layer", layer, f"from 0 to {count - 1}")
+        depth = layer % count + 1 + (self._embedding is not None)
+        return self._runner(x, device).results(lambda z: z, depth)
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        top_k: int = 5,
+        device: str | None = None,
+    ) -> dict[str, Any]:
+        """The number of rows, the loss without penalties or smoothing, and the task's metrics."""
+        require_count("top_k", top_k)
+        runner = self._runner(x, device, y, weights)
+        return {"rows": len(runner.data), **runner.score(top_k=top_k)}
+
+    def input_gradients(
+        self, x: Any, y: Any = None, *, output: int | None = None, device: str | None = None
+    ) -> Any:
+        """For each row, the gradient by x of its loss against y, or else of one `output`.
+
+        An output is a logit, or a regression's prediction (for Poisson, its logarithm).
+        """
+        require(y is None or output is None, "output", output, "left out when y is given")
+        return self._runner(x, device, y).input_gradients(output)
+
+    def save(self, path: PathLike) -> None:
+        checkpoint.write(path, {"model": self._state()})
+
+    def _named_layers(self) -> Iterator[tuple[str, Layer]]:
+        if self._embedding:
+            yield "embedding", self._embedding
+        yield from ((str(i), layer) for i, layer in enumerate(self.layers))
+
+    def _network(self) -> Chain:
+        return Chain([layer for _, layer in self._named_layers()])
+
+    def _lay_out(self) -> None:
+        if sizes := self.preprocessing.embedding_sizes:
+            self._embedding = Embedding(sizes, self.preprocessing.embedding_width)
+        self._network().build(self.preprocessing.width)
+
+    def _encoded(self, data: Provider) -> EncodedData:
+        return EncodedData(data, self.preprocessing, self._output, self.target_names)
+
+    def _runner(
+        self, x: Any, device: str | None, y: Any = None, weights: Any = None
+    ) -> inference.Runner:
+        self._require_built()
+        if isinstance(x, Provider) and (y is not None or weights is not None):
+            raise InputError("a provider brings its own targets and weights; pass it alone")
+        data = x if isinstance(x, Provider) else DataProvider(x, y, weights=weights)
+        return inference.Runner(self._network(), self._encoded(data), device, original=x)
+
+    def _require_built(self) -> None:
+        if not self._built:
+            raise InputError("the model has no weights yet; train it first")
+
+    def _state(self) -> checkpoint.Tree:
+        self._require_built()
+        layers = [pair for place, layer in self._named_layers() for pair in layer.walk(place)]
+        return {
+            "layers": describe(self.layers),
+            "seed": self.seed,
+            "preprocessing": self.preprocessing.state(),
+            "target_names": self.target_names,
+            "steps_trained": self.steps_trained,
+            "metadata": self.metadata,
+            "fitted": {
+                name: {key: getattr(layer, key) for key in layer.fitted}
+                for name, layer in layers
+                if layer.fitted
+            },
+            "parameters": {name: vars(parameter) for name, parameter in self.parameters().items()},
+        }
+
+    def _restore(self, state: checkpoint.Tree) -> None:
+        self.preprocessing = Preprocessing.from_state(state["preprocessing"])
+        self.target_names = state["target_names"]
+        self.steps_trained, self.metadata = state["steps_trained"], state["metadata"]
+        self._restore_fitted(state["fitted"])  # before, since widths follow from the classes
+        self._lay_out()
+        self._restore_fitted(state["fitted"])  # and after, for layers that `build` makes or resets
+        parameters = self.parameters()
+        if odd := parameters.keys() ^ state["parameters"].keys():
+            raise InputError(f"the layers and the stored parameters differ in {sorted(odd)}")
+        for name, parameter in parameters.items():
+            stored = Parameter(**state["parameters"][name])
+            if stored.value.shape != parameter.value.shape:
+                shapes = f"{stored.value.shape}, but its layer needs {parameter.value.shape}"
+                raise InputError(f"parameter {name} has shape {shapes}")
+            vars(parameter).update(vars(stored))
+        self._built = True
+
+    def _restore_fitted(self, fitted: checkpoint.Tree) -> None:
+        for place, top in self._named_layers():
+            for name, layer in top.walk(place):
+                for key in layer.fitted:
+                    setattr(layer, key, fitted[name][key])
+
+
+def load(path: PathLike) -> NeuralNet:
+    """The model in a checkpoint, whichever device trained it. Loading needs no GPU."""
+    with checkpoint.reading(path, "model") as tree:
+        model = NeuralNet(create(tree["model"]["layers"]), tree["model"]["seed"])
+        model._restore(tree["model"])
+    return model

@@ -1,0 +1,27 @@
+"""Update rules, and schedules for their settings."""
+
+from hebelnet.optimizers.adamw import AdamW
+from hebelnet.optimizers.base import Optimizer
+from hebelnet.optimizers.schedules import (
+    Clock,
+    Constant,
+    Cosine,
+    Exponential,
+    Linear,
+    PiecewiseLinear,
+    Schedule,
+)
+from hebelnet.optimizers.sgd import SGD
+
+__all__ = [
+    "SGD",
+    "AdamW",
+    "Clock",
+    "Constant",
+    "Cosine",
+    "Exponential",
+    "Linear",
+    "Optimizer",
+    "PiecewiseLinear",
+    "Schedule",
+]

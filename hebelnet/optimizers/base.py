@@ -1,0 +1,60 @@
+"""What an update rule must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from hebelnet.backends import Array
+from hebelnet.errors import require_positive
+from hebelnet.optimizers.schedules import Clock, Schedule, require_setting, values_at
+from hebelnet.registry import Registered
+
+State = Sequence[Array]
+Coefficients = Mapping[str, Array]
+
+
+class Optimizer(Registered, ABC, name=""):
+    """A rule for one weight, and the numbers that it needs at each step. It holds no state.
+
+    `weight_decay` is decoupled: before the rule, w <- w - rate * weight_decay * w. Biases are
+    exempt. `clip_norm` scales the loss's gradient down to that global norm where it is longer.
+    """
+
+    family = "optimizer"
+
+    slots: tuple[str, ...] = ()
+    """Names of the arrays, one value per weight, that the rule keeps. They start at zero."""
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule,
+        weight_decay: float | Schedule = 0.0,
+        clip_norm: float | None = None,
+    ) -> None:
+        require_setting("learning_rate", learning_rate)
+        require_setting("weight_decay", weight_decay)
+        if clip_norm is not None:
+            require_positive("clip_norm", clip_norm)
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.clip_norm = clip_norm
+
+    def coefficients(self, clock: Clock) -> dict[str, np.ndarray]:
+        """The rule's numbers for each of the clock's steps, worked out on the host in float64."""
+        return {
+            "rate": values_at(self.learning_rate, clock),
+            "weight_decay": values_at(self.weight_decay, clock),
+        }
+
+    @abstractmethod
+    def rule(self, w: Array, g: Array, state: State, c: Coefficients) -> tuple[Array, State]:
+        """A formula for the next weight and state. c["rate"] includes the weight's multiplier."""
+
+    def model_weight(self, w: Array, state: State) -> Array:
+        """A formula for the weight to validate and keep, for rules that train with another."""
+        return w
+
+    def form(self) -> Hashable:
+        """Optimizers of equal form differ only in their coefficients, so they can share a stack."""
+        return type(self), self.slots

@@ -1,0 +1,120 @@
+"""Names for layers, optimizers and schedules, so that a file can ask for one without running code.
+
+Defining a subclass registers it. An instance remembers the arguments it was made with, which is
+all that a checkpoint needs to make it again.
+"""
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hebelnet.errors import InputError, SettingError, suggestion
+
+# Two tables, so that a built-in name added later cannot displace a user's class of that name.
+_BUILT_IN: dict[str, dict[str, type[Any]]] = {}
+_PLUGINS: dict[str, dict[str, type[Any]]] = {}
+
+
+class Registered:
+    """Base of each family.
+
+    `class MyScaleLayer(Layer)` is called `my_scale`; `class Foo(Layer, name="bar")` chooses its
+    name, and `name=""` keeps a base class out of the registry.
+    """
+
+    family: ClassVar[str]
+    type_name: ClassVar[str]
+    _call: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name is None:
+            words = re.sub(r"(?<=.)Layer$", "", cls.__name__)
+            name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", words).lower()
+        cls.type_name = name
+        if name:
+            table = _BUILT_IN if cls._is_built_in() else _PLUGINS
+            table.setdefault(cls.family, {})[name] = cls
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._call = args, kwargs
+        return self
+
+    def __init__(self) -> None:
+        """Takes nothing, so that a stray argument is refused and not just remembered."""
+
+    def __repr__(self) -> str:
+        args, kwargs = self._call
+        shown = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @classmethod
+    def _is_built_in(cls) -> bool:
+        return cls.__module__.startswith("hebelnet.")
+
+    @classmethod
+    def known_types(cls) -> dict[str, type[Self]]:
+        """The family's classes by name. A user's class hides a built-in one of the same name."""
+        return _BUILT_IN.get(cls.family, {}) | _PLUGINS.get(cls.family, {})
+
+    @classmethod
+    def find_type(cls, name: str) -> type[Self]:
+        known = cls.known_types()
+        if name not in known:
+            hint = suggestion(name, known) or "; for one of your own, pass --plugin MODULE"
+            message = f"unknown {cls.family} type {name!r} (known: {', '.join(sorted(known))})"
+            raise SettingError(message + hint, "type")
+        return known[name]
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructor was given, by name, with the defaults filled in."""
+        signature = inspect.signature(type(self).__init__)
+        bound = signature.bind(self, *self._call[0], **self._call[1])
+        bound.apply_defaults()
+        named: dict[str, Any] = {}
+        for key, value in list(bound.arguments.items())[1:]:
+            kind = signature.parameters[key].kind
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                named |= value
+            elif kind is not inspect.Parameter.VAR_POSITIONAL:
+                named[key] = value
+            elif value:
+                raise InputError(f"{type(self).__name__} takes *{key}; name its arguments instead")
+        return named
+
+
+def describe(value: Any) -> Any:
+    """Plain data from which `create` makes `value` again."""
+    if isinstance(value, Registered):
+        spec = {"family": value.family, "type": value.type_name}
+        if not value._is_built_in():
+            spec["plugin"] = type(value).__module__
+        return spec | {"arguments": {k: describe(v) for k, v in value.arguments().items()}}
+    if isinstance(value, Mapping):  # as pairs, because keys may be labels and need not be text
+        return {"pairs": [[describe(key), describe(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple | range):
+        return [describe(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def create(spec: Any) -> Any:
+    """The inverse of `describe`. It looks names up and never imports."""
+    if isinstance(spec, list):
+        return [create(item) for item in spec]
+    if not isinstance(spec, dict):
+        return spec
+    if "pairs" in spec:
+        return {create(key): create(item) for key, item in spec["pairs"]}
+    family, name, plugin = spec["family"], spec["type"], spec.get("plugin")
+    cls = (_PLUGINS if plugin else _BUILT_IN).get(family, {}).get(name)
+    if cls is None:
+        remedy = (
+            f"it was defined in {plugin!r}: import that module first, or pass it as --plugin"
+            if plugin
+            else "upgrade hebelnet"
+        )
+        raise InputError(f"unknown {family} type {name!r}; {remedy}")
+    return cls(**{key: create(item) for key, item in spec["arguments"].items()})

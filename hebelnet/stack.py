@@ -1,0 +1,129 @@
+"""Networks of one shape, on a device, as one network whose arrays have a leading models axis."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hebelnet.backends import Array, Ops
+from hebelnet.backends.lazy import Shape
+from hebelnet.errors import InputError
+from hebelnet.layers.base import Context, Layer
+from hebelnet.layers.chain import Chain, stacked_shape, with_values
+from hebelnet.layers.parameter import Parameter
+from hebelnet.optimizers.schedules import Schedule
+from hebelnet.registry import describe
+
+Weights = dict[str, Array]
+"""By parameter name, arrays of shape (models, rows, columns)."""
+
+
+class Scheduled(NamedTuple):
+    """An attribute of one of the stack's layers that takes a new value at each step."""
+
+    layer: Layer
+    attribute: str
+    members: list[float | Schedule]
+
+
+class Stack:
+    """`network` is a copy of the first member that holds all members' weights.
+
+    The members themselves are not touched, except by `pull`.
+    """
+
+    def __init__(self, members: Sequence[Chain], ops: Ops) -> None:
+        forms = [_form(member) for member in members] if len(members) > 1 else []
+        for i, form in enumerate(forms):
+            if form != forms[0]:
+                raise InputError(
+                    f"models trained together must have one shape, but model {i} differs from "
+                    "model 0 in its layers, widths, classes or frozen parameters"
+                )
+        self.ops, self.size = ops, len(members)
+        named = [member.parameters() for member in members]
+        names = {parameter: name for name, parameter in reversed(named[0].items())}  # once if tied
+        self.sources = {name: [own[name] for own in named] for name in reversed(names.values())}
+        self.values: Weights = {name: self._upload(ps) for name, ps in self.sources.items()}
+        self.network: Chain = with_values(members[0], dict.fromkeys(names))
+        self.parameters = {n: p for n, p in self.network.parameters().items() if n in self.sources}
+        self._bind(self.values)
+
+        self.scheduled: list[Scheduled] = []
+        for (_, layer), *peers in zip(
+            self.network.walk(), *(m.walk() for m in members), strict=True
+        ):
+            for attribute in layer.settings:
+                own = [getattr(peer, attribute) for _, peer in peers]
+                if any(isinstance(setting, Schedule) for setting in own):
+                    self.scheduled.append(Scheduled(layer, attribute, own))
+                else:
+                    setattr(layer, attribute, self.constant(own))
+
+    def constant(self, numbers: Sequence[float]) -> Array:
+        """A number for each member: one float if they agree, else an array (models, 1, 1)."""
+        if len(set(numbers)) == 1:
+            return float(numbers[0])
+        return self.ops.array(np.array(numbers, float).reshape(-1, 1, 1))
+
+    def outputs(self, x: Array, depth: int | None = None) -> Array:
+        """The output of the first `depth` layers, by default all, outside training."""
+        with self.ops.deferred():
+            z, _ = Chain(self.network.layers[:depth]).feed_forward(x, Context(self.ops))
+            return self.ops.evaluate(z)
+
+    @contextmanager
+    def using(self, weights: Weights) -> Iterator[None]:
+        """In this context the layers read other weights."""
+        self._bind(weights)
+        try:
+            yield
+        finally:
+            self._bind(self.values)
+
+    def pull(self, weights: Weights, members: Sequence[int]) -> list[int]:
+        """Copy weights into some members' own parameters. Returns those left out as not finite."""
+        host = {name: self.ops.to_host(values) for name, values in weights.items()}
+        sound = [m for m in members if all(np.isfinite(v[m]).all() for v in host.values())]
+        for name, values in host.items():
+            for m in sound:
+                parameter = self.sources[name][m]
+                parameter.value = np.array(values[m]).reshape(parameter.value.shape)
+        return [m for m in members if m not in sound]
+
+    def _upload(self, parameters: list[Parameter]) -> Array:
+        shape = matrix_shape(stacked_shape(self.size, np.shape(parameters[0].value)))
+        values = self.ops.zeros(shape, operand=np.ndim(parameters[0].value) == 2)
+        self.ops.assign(values, np.array([p.value for p in parameters]).reshape(shape))
+        return values
+
+    def _bind(self, weights: Weights) -> None:
+        for name, parameter in self.parameters.items():
+            shape = stacked_shape(self.size, np.shape(self.sources[name][0].value))
+            parameter.value = weights[name].reshape(shape)
+
+
+def matrix_shape(shape: Shape) -> Shape:
+    """(models, rows, columns) for a stacked parameter that may have more axes."""
+    return shape[0], math.prod(shape[1:-1]), shape[-1]
+
+
+def _form(network: Chain) -> list[Any]:
+    """All that the members of a stack must have in common."""
+    form: list[Any] = [(n, p.value.shape, p.frozen) for n, p in network.parameters().items()]
+    for _, layer in network.walk():
+        free = {*layer.settings, *layer.per_model}
+        fixed = {k: _outline(describe(v)) for k, v in layer.arguments().items() if k not in free}
+        form.append((type(layer), fixed, getattr(layer, "classes", None)))
+    return form
+
+
+def _outline(spec: Any) -> Any:
+    """A description without its inner layers, which are compared on their own."""
+    if isinstance(spec, dict):
+        return None if spec.get("family") == "layer" else {k: _outline(v) for k, v in spec.items()}
+    if isinstance(spec, np.ndarray):
+        return spec.tolist()
+    return [_outline(item) for item in spec] if isinstance(spec, list) else spec

@@ -1,0 +1,6 @@
+"""Training: the loop over epochs, and the engine that runs the steps."""
+
+from hebelnet.training.history import Callback, Epoch, History
+from hebelnet.training.train import train
+
+__all__ = ["Callback", "Epoch", "History", "train"]

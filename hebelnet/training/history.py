@@ -1,0 +1,68 @@
+"""The record of a run, and what a callback is told."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hebelnet.metrics import HIGHER_IS_BETTER
+from hebelnet.model import NeuralNet
+
+Row = dict[str, float | None]
+
+
+@dataclass
+class History:
+    """One model's run. `history["val_loss"]` is a column of `rows`, with None for a skipped epoch.
+
+    A row has `epoch` (from 1), `learning_rate`, `train_loss`, and "val_" before each metric.
+    `seconds` covers the epochs and their validation, without loading, compiling or saving.
+    """
+
+    rows: list[Row] = field(default_factory=list)
+    best_epoch: int = 0
+    stopped_early: bool = False
+    diverged: bool = False
+    seconds: float = 0.0
+    device: str = ""
+    engine: str = ""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, column: str) -> list[float | None]:
+        if not any(column in row for row in self.rows):
+            raise KeyError(column)
+        return [row.get(column) for row in self.rows]
+
+    def _improves(self, monitor: str) -> bool:
+        """Whether the last epoch is strictly better than the best one before it."""
+        sign = -1 if monitor.rpartition(".")[2] in HIGHER_IS_BETTER else 1
+
+        def cost(epoch: int) -> float:
+            value = self.rows[epoch - 1].get(f"val_{monitor}")
+            return math.inf if value is None else sign * value
+
+        return not self.best_epoch or cost(len(self)) < cost(self.best_epoch)
+
+
+@dataclass
+class Epoch:
+    """An epoch that has just ended. `member` is the model's place in a list trained together."""
+
+    number: int
+    metrics: Row
+    member: int
+    _fetch: Callable[[], NeuralNet]
+    _stop: bool = False
+
+    @property
+    def model(self) -> NeuralNet:
+        """The model with its present weights, which are copied from the device when asked for."""
+        return self._fetch()
+
+    def stop(self) -> None:
+        """End this model's training."""
+        self._stop = True
+
+
+Callback = Callable[[Epoch], object]

@@ -1,0 +1,172 @@
+"""The loop over epochs: validation, the best weights, early stopping and divergence."""
+
+import functools
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hebelnet import metrics
+from hebelnet.backends import Array
+from hebelnet.errors import DivergedError
+from hebelnet.model import NeuralNet
+from hebelnet.optimizers.schedules import values_at
+from hebelnet.stack import Weights
+from hebelnet.training.engine import Engine
+from hebelnet.training.history import Callback, Epoch, History, Row
+from hebelnet.training.progress import Progress
+from hebelnet.training.validation import Validator
+
+log = logging.getLogger("hebelnet")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """See `train`."""
+
+    epochs: int
+    monitor: str
+    patience: int | None
+    restore_best: bool
+    validate_every: int
+    callbacks: Sequence[Callback]
+
+
+class Run:
+    """A run that can be advanced leg by leg, and saved or restored between any two legs."""
+
+    def __init__(
+        self,
+        models: Sequence[NeuralNet],
+        engine: Engine,
+        validator: Validator | None,
+        policy: Policy,
+        loss_limits: np.ndarray,
+    ) -> None:
+        self.models, self.engine, self.validator, self.policy = models, engine, validator, policy
+        self.ops, self.stack = engine.ops, engine.stack
+        self.loss_limits = loss_limits
+        self.histories = [History(device=self.ops.device, engine=self.ops.engine) for _ in models]
+        self.epoch = self.step = 0  # those completed; steps count within the epoch
+        self.sums = np.zeros((2, len(models), len(engine.head.task_weights)))
+        self.best: Weights = {}
+        if validator:
+            self.best = {name: self.ops.zeros(w.shape) for name, w in self.stack.values.items()}
+            self.improved = self.ops.array(np.zeros((len(models), 1, 1)))
+            self.keep_improved = self.ops.record(self._keep_improved)
+
+    @property
+    def active(self) -> list[int]:
+        return [m for m, h in enumerate(self.histories) if not (h.stopped_early or h.diverged)]
+
+    @property
+    def finished(self) -> bool:
+        return self.epoch >= self.policy.epochs or not self.active
+
+    def advance(self, progress: Progress) -> None:
+        """Run one leg, and if that ends the epoch, close it."""
+        began, feed = time.perf_counter(), self.engine.feed
+        active = np.isin(range(len(self.models)), self.active)
+        span = feed.span(self.epoch, self.step)
+        n_steps, sums = self.engine.run(self.epoch, span, self.step, active)
+        self.step, self.sums = self.step + n_steps, self.sums + sums
+        losses = self._mean_losses(sums)
+        for m in self.active:
+            if not losses[m] <= self.loss_limits[m]:
+                self._diverge(m, self.epoch + 1, f"the loss is {losses[m]:.3g}")
+        steps = int(feed.steps_per_epoch.max())
+        figures = _averaged([{"train_loss": self._mean_losses(self.sums)[m]} for m in self.active])
+        progress.update(self.epoch + self.step / steps, self.epoch + 1, figures)
+        rows = self._end_epoch() if self.step == steps else {}
+        for history in self.histories:
+            history.seconds += time.perf_counter() - began
+        if rows:
+            progress.end_epoch(self.epoch, _averaged(list(rows.values())))
+            self._call_back(rows)
+
+    def pull(self, members: Sequence[int], best: bool = False) -> None:
+        """Give these models their present weights, or their best ones where they have any."""
+        with_best = [m for m in members if best and self.best and self.histories[m].best_epoch]
+        others = [m for m in members if m not in with_best and not self.histories[m].diverged]
+        broken = self.stack.pull(self.best, with_best) if with_best else []
+        broken += self.stack.pull(self.engine.updater.model_weights(), others) if others else []
+        for m in broken:
+            self._diverge(m, self.epoch + (self.step > 0), "the weights are no longer finite")
+
+    def _end_epoch(self) -> dict[int, Row]:
+        losses, last = self._mean_losses(self.sums), np.array([self.step])
+        rows: dict[int, Row] = {}
+        for m in self.active:
+            clock = self.engine.clock(m, self.epoch, last)
+            rate = float(values_at(self.engine.optimizers[m].learning_rate, clock)[0])
+            rows[m] = {"epoch": self.epoch + 1, "learning_rate": rate, "train_loss": losses[m]}
+        self.epoch, self.step, self.sums = self.epoch + 1, 0, np.zeros_like(self.sums)
+
+        due = self.epoch % self.policy.validate_every == 0 or self.epoch == self.policy.epochs
+        if self.validator and due:
+            self.engine.updater.model_weights()
+            for m, scores in self.validator.scores(self.active).items():
+                rows[m] |= {f"val_{name}": value for name, value in scores.items()}
+                if not math.isfinite(scores["loss"]):
+                    self._diverge(m, self.epoch, f"the validation loss is {scores['loss']}")
+        for m in self.active:
+            self.histories[m].rows.append(rows[m])
+            if not self.validator:
+                self.histories[m].best_epoch = self.epoch
+        rows = {m: rows[m] for m in self.active}
+        if self.validator and due:
+            self._judge()
+        return rows
+
+    def _judge(self) -> None:
+        improved = np.zeros(self.improved.shape)
+        for m in self.active:
+            history = self.histories[m]
+            if history._improves(self.policy.monitor):
+                history.best_epoch, improved[m] = self.epoch, 1
+            elif self.epoch - history.best_epoch >= (self.policy.patience or math.inf):
+                history.stopped_early = True
+        if improved.any():
+            self.ops.assign(self.improved, improved)
+            self.keep_improved()
+
+    def _keep_improved(self) -> None:
+        with self.ops.deferred():
+            for name, w in self.engine.updater.model_values.items():
+                self.ops.map(_choose, self.improved, w, self.best[name], out=[self.best[name]])
+
+    def _call_back(self, rows: dict[int, Row]) -> None:
+        for m, row in rows.items():
+            event = Epoch(self.epoch, dict(row), m, functools.partial(self._fetch, m))
+            for callback in self.policy.callbacks:
+                callback(event)
+            self.histories[m].stopped_early |= event._stop
+
+    def _fetch(self, member: int) -> NeuralNet:
+        self.pull([member])
+        return self.models[member]
+
+    def _mean_losses(self, sums: np.ndarray) -> list[float]:
+        means = sums[0] / np.where(sums[1] > 0, sums[1], 1)
+        return [float(loss) for loss in means @ self.engine.head.task_weights]
+
+    def _diverge(self, member: int, epoch: int, symptom: str) -> None:
+        self.histories[member].diverged = True
+        message = f"diverged in epoch {epoch} ({symptom}); try a lower learning_rate or clip_norm"
+        if all(history.diverged for history in self.histories):
+            raise DivergedError(f"training {message}")
+        log.warning("model %d %s", member, message)
+
+
+def _choose(flag: Array, new: Array, old: Array) -> Array:
+    return np.where(flag > 0, new, old)
+
+
+def _averaged(rows: Sequence[dict[str, Any]]) -> Row:
+    """The figures to show: for a stack, the means over its members."""
+    names = [name for row in rows[:1] for name in row if name not in ("epoch", "learning_rate")]
+    return {name: metrics.average(row[name] for row in rows) for name in names}

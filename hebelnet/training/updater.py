@@ -1,0 +1,114 @@
+"""From gradients to new weights: clipping, penalties, decay, the rule and max-norm."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends import Array, RowSum, row_sum
+from hebelnet.errors import InputError
+from hebelnet.layers.base import Gradients, is_off
+from hebelnet.optimizers.base import Coefficients, Optimizer
+from hebelnet.stack import Stack, Weights, matrix_shape
+
+
+class Updater:
+    """Holds the optimizer's state for a stack, whose members have one optimizer each."""
+
+    def __init__(self, stack: Stack, optimizers: Sequence[Optimizer]) -> None:
+        if len({optimizer.form() for optimizer in optimizers}) > 1:
+            raise InputError("models trained together need one kind of optimizer")
+        self.stack, self.ops, self.optimizer = stack, stack.ops, optimizers[0]
+        self.decays = any(not is_off(optimizer.weight_decay) for optimizer in optimizers)
+        self.clip_norm = self._limit([optimizer.clip_norm for optimizer in optimizers])
+        trained = {name: own for name, own in stack.sources.items() if not own[0].frozen}
+        self.state = {
+            name: [self.ops.zeros(stack.values[name].shape) for _ in self.optimizer.slots]
+            for name in trained
+        }
+        self.options = {
+            name: (
+                self._unless(0, [p.l1 for p in own]),
+                self._unless(0, [p.l2 for p in own]),
+                self._unless(1, [p.rate_multiplier for p in own]),
+                self._unless(0, [p.decay_multiplier * self.decays for p in own]),
+            )
+            for name, own in trained.items()
+        }
+        self.max_norms = {n: self._limit([p.max_norm for p in own]) for n, own in trained.items()}
+        self.model_values = dict(stack.values)
+        if type(self.optimizer).model_weight is not Optimizer.model_weight:
+            shapes = {name: stack.values[name].shape for name in trained}
+            self.model_values |= {n: self.ops.zeros(s, operand=True) for n, s in shapes.items()}
+
+    def apply(self, gradients: Gradients, c: Coefficients, active: Array) -> None:
+        """One step. Members for which `active` is 0 stay as they are; None means that all move."""
+        ops, values = self.ops, self.stack.values
+        g = {name: self._gradient(name, gradients) for name in self.state}
+        scale = None
+        if self.clip_norm is not None and g:
+            g = {name: ops.evaluate(gradient) for name, gradient in g.items()}
+            squares = ops.add([ops.map(row_sum, RowSum(a, a)) for a in g.values()])
+            scale = ops.map(shrinkage, squares, self.clip_norm)
+
+        def step(*args: Array) -> tuple[Array, ...]:
+            w, g, scale, l1, l2, rate_multiplier, decay_multiplier, active, *rest = args
+            own, state = dict(zip(c, rest, strict=False)), rest[len(c) :]
+            if scale is not None:
+                g = g * scale
+            if l1 is not None:
+                g = g + l1 * np.sign(w)
+            if l2 is not None:
+                g = g + l2 * w
+            if rate_multiplier is not None:
+                own["rate"] = own["rate"] * rate_multiplier
+            start = w
+            if decay_multiplier is not None:
+                start = w - own["rate"] * own["weight_decay"] * decay_multiplier * w
+            new_w, new_state = self.optimizer.rule(start, g, state, own)
+            pairs = zip((new_w, *new_state), (w, *state), strict=True)
+            return tuple(
+                new if active is None else np.where(active > 0, new, old) for new, old in pairs
+            )
+
+        for name, state in self.state.items():
+            w = values[name]
+            # The gradient is still lazy, so the rule runs inside its product and none is stored.
+            args = w, g[name], scale, *self.options[name], active, *c.values(), *state
+            ops.map(step, *args, out=[w, *state])
+            if (limit := self.max_norms[name]) is not None:
+                ops.map(np.multiply, w, ops.map(shrinkage, RowSum(w, w), limit), out=[w])
+
+    def model_weights(self) -> Weights:
+        """The weights to validate and to keep. As a rule they are those being trained."""
+        for name, state in self.state.items():
+            w, out = self.stack.values[name], self.model_values[name]
+            if out is not w:
+                self.ops.map(lambda w, *s: self.optimizer.model_weight(w, s), w, *state, out=[out])
+        return self.model_values
+
+    def _gradient(self, name: str, gradients: Gradients) -> Any:
+        parameter = self.stack.parameters[name]
+        if parameter not in gradients:
+            raise InputError(f"backprop gave no gradient for {name}; give one, or freeze it")
+        g, shape = gradients[parameter], parameter.value.shape
+        if g.shape != shape:
+            raise InputError(
+                f"backprop gave {name} a gradient of shape {g.shape}, not {shape}; arrays are "
+                "(models, rows, columns), so use ctx.ops.sum_rows(a) and a.mT"
+            )
+        return g if len(shape) == 3 else g.reshape(matrix_shape(shape))
+
+    def _unless(self, neutral: float, numbers: list[float]) -> Array:
+        """None where all are `neutral`, so that the term drops out of the formula."""
+        return None if set(numbers) == {neutral} else self.stack.constant(numbers)
+
+    def _limit(self, limits: list[float | None]) -> Array:
+        return self._unless(math.inf, [math.inf if limit is None else limit for limit in limits])
+
+
+def shrinkage(square: Array, limit: Array) -> Array:
+    """The factor that brings a vector of that squared length down to `limit`, if it is longer."""
+    length = np.sqrt(square)
+    return np.where(length > limit, limit / length, 1)
