@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from hebelnet import linalg
 from hebelnet.backends import Array
 
-InitName = Literal["lecun", "he", "glorot", "uniform", "zeros"]
+InitName = Literal["lecun", "he", "glorot", "orthogonal", "uniform", "zeros"]
 
 
 def lecun(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
@@ -31,10 +32,19 @@ def glorot(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
     return uniform(rng, n_in, n_out) * math.sqrt(6 / (n_in + n_out))
 
 
+def orthogonal(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
+    """Orthonormal columns, or rows if those are fewer (Saxe et al. 2014).
+
+    U Vh is the nearest such matrix to a normal one, U diag(s) Vh, and so is uniform among them.
+    """
+    u, _, vh = linalg.svd(rng.standard_normal((n_in, n_out)), "S", "S")
+    return linalg.dot(u, vh).astype(np.float32)
+
+
 def zeros(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
     return np.zeros((n_in, n_out), np.float32)
 
 
 INITIALIZERS: dict[str, Callable[[np.random.Generator, int, int], Array]] = {
-    f.__name__: f for f in (lecun, he, glorot, uniform, zeros)
+    f.__name__: f for f in (lecun, he, glorot, orthogonal, uniform, zeros)
 }
