@@ -2,24 +2,36 @@
 
 from hebelnet.backends import Product, RowSum
 from hebelnet.layers.base import Context, Layer
+from hebelnet.layers.batch_norm import BatchNorm
+from hebelnet.layers.columns import Columns
 from hebelnet.layers.dropout import Dropout
 from hebelnet.layers.hidden import HiddenLayer
+from hebelnet.layers.k_of_n import KOfNLayer
+from hebelnet.layers.layer_norm import LayerNorm
 from hebelnet.layers.logistic import LogisticLayer
+from hebelnet.layers.maxout import MaxoutLayer
 from hebelnet.layers.multitask import MultitaskTopLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.layers.regression import LinearRegressionLayer
+from hebelnet.layers.residual import Residual
 from hebelnet.layers.softmax import SoftmaxLayer
 
 __all__ = [
+    "BatchNorm",
+    "Columns",
     "Context",
     "Dropout",
     "HiddenLayer",
+    "KOfNLayer",
     "Layer",
+    "LayerNorm",
     "LinearRegressionLayer",
     "LogisticLayer",
+    "MaxoutLayer",
     "MultitaskTopLayer",
     "Parameter",
     "Product",
+    "Residual",
     "RowSum",
     "SoftmaxLayer",
 ]

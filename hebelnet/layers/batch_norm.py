@@ -1,0 +1,122 @@
+"""Batch normalisation (Ioffe and Szegedy 2015)."""
+
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends import Array, RowSum
+from hebelnet.errors import require
+from hebelnet.layers.activations import ActivationName
+from hebelnet.layers.base import Context, Gradients, Sample
+from hebelnet.layers.hidden import activate
+from hebelnet.layers.normalization import Normalization
+from hebelnet.layers.parameter import Parameter
+from hebelnet.optimizers.schedules import Schedule
+
+
+class BatchNorm(Normalization):
+    """y = dropout(f(gain * u + bias)), u = (x - mean) / sqrt(variance + eps) for each column.
+
+    In training, mean and variance are the batch's, and the running ones move the part `momentum`
+    of the way towards them. The running ones serve outside training, in a `frozen` layer, and for
+    a batch of one row, which has no variance.
+    """
+
+    lazy = True
+    settings = ("dropout", "momentum")
+
+    def __init__(
+        self,
+        activation: ActivationName = "linear",
+        dropout: float | Schedule = 0.0,
+        *,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+        rate_multiplier: float = 1.0,
+        frozen: bool = False,
+    ) -> None:
+        super().__init__(
+            activation, dropout, eps=eps, rate_multiplier=rate_multiplier, frozen=frozen
+        )
+        require(0 < momentum <= 1, "momentum", momentum, "above 0 and at most 1")
+        self.momentum = float(momentum)
+
+    def build(self, n_in: int) -> int:
+        self.mean = Parameter(np.zeros(n_in, np.float32), frozen=True)
+        self.variance = Parameter(np.ones(n_in, np.float32), frozen=True)
+        return super().build(n_in)
+
+    def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
+        """From the data, so that the running statistics are right from the first step."""
+        if len(x := sample()) > 1:
+            self.mean.value = x.mean(axis=0, dtype=float)
+            self.variance.value = x.var(axis=0, ddof=1, dtype=float)
+
+    def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
+        mean, variance, shares = self.mean.value, self.variance.value, None
+        if ctx.training and not self.frozen:
+            mean, variance, shares = self._observe(x, ctx)
+        scale = ctx.ops.map(_inverse_deviation, variance, self.eps)
+        args = x, mean, scale, self.gain.value, self.bias.value, *self.finish(x.shape, ctx)
+        y, slope, u = ctx.ops.map(_forward, *args, narrow=True)
+        return y, (slope, u, scale, shares)
+
+    def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
+        slope, u, scale, shares = cache
+        df_z = ctx.ops.map(np.multiply, df_output, slope)
+        df = {p: ctx.ops.evaluate(g) for p, g in self.own_gradients(df_z, u).items()}
+        args = df_z, u, scale, self.gain.value, shares, df[self.gain], df[self.bias]
+        return ctx.ops.map(_backward, *args), df
+
+    def _observe(self, x: Array, ctx: Context) -> tuple[Array, Array, Array]:
+        """The mean and variance to use, and each row's share in them. Updates the running ones."""
+        ops, shares, running = ctx.ops, ctx.row_shares, (self.mean.value, self.variance.value)
+        share = ops.evaluate(RowSum(shares, shares))  # 1 / n, or 0 for an idle member of a stack
+        mean = ops.evaluate(RowSum(x, shares))
+        variance = ops.evaluate(RowSum(ops.map(_squared_distance, x, mean), shares))
+        used = ops.map(_choose, share, mean, variance, *running)
+        ops.map(_track, share, *used, *running, self.momentum, out=running)
+        return used[0], used[1], ops.map(_counted, share, shares)
+
+
+def _several_rows(share: Array) -> Array:
+    return (share > 0) & (share < 0.75)
+
+
+def _counted(share: Array, shares: Array) -> Array:
+    return shares * _several_rows(share)
+
+
+def _squared_distance(x: Array, mean: Array) -> Array:
+    return (x - mean) * (x - mean)
+
+
+def _choose(share: Array, mean: Array, variance: Array, m: Array, v: Array) -> tuple[Array, Array]:
+    return np.where(_several_rows(share), mean, m), np.where(_several_rows(share), variance, v)
+
+
+def _track(
+    share: Array, mean: Array, variance: Array, m: Array, v: Array, momentum: Array
+) -> tuple[Array, Array]:
+    """The running variance is the unbiased one: n / (n - 1) times the batch's."""
+    unbiased = variance / (1 - _counted(share, share))
+    return m + momentum * (mean - m), v + momentum * (unbiased - v)
+
+
+def _inverse_deviation(variance: Array, eps: Array) -> Array:
+    return 1 / np.sqrt(variance + eps)
+
+
+def _forward(
+    x: Array, mean: Array, scale: Array, gain: Array, bias: Array, *finish: Any
+) -> tuple[Array, ...]:
+    u = (x - mean) * scale
+    return *activate(gain * u + bias, *finish), u
+
+
+def _backward(
+    df_z: Array, u: Array, scale: Array, gain: Array, share: Array, df_gain: Array, df_bias: Array
+) -> Array:
+    """Each row also moves the batch's mean and variance, by its share."""
+    through_statistics = 0 if share is None else share * (df_bias + u * df_gain)
+    return gain * scale * (df_z - through_statistics)
