@@ -18,11 +18,13 @@ def on_gpu(x: Any) -> bool:
 
 def as_array(x: Any) -> Array:
     """A CuPy array for any array on a GPU, else a NumPy array."""
-    return load_cuda().adopt(x) if on_gpu(x) else np.asarray(x)
+    if on_gpu(x):
+        return load_cuda().adopt(x)
+    return np.asarray(x.detach() if getattr(x, "requires_grad", False) is True else x)
 
 
 def as_host_array(x: Any) -> np.ndarray:
-    return np.asarray(as_array(x).get() if on_gpu(x) else x)
+    return np.asarray(as_array(x).get() if on_gpu(x) else as_array(x))
 
 
 def like(result: Array, original: Any) -> Any:

@@ -55,7 +55,8 @@ def make_ops(device: str, precision: str = "fp32") -> Ops:
     device = choose_device(device, precision)
     if device == "cpu":
         return NumpyOps(np.float64 if precision == "fp64" else np.float32)
-    ops: Ops = load_cuda().CudaOps(int(device.partition(":")[2]), precision)
+    cuda = load_cuda()
+    ops: Ops = cuda.CudaOps(cuda.Gpu(int(device.partition(":")[2])), precision)
     return ops
 
 

@@ -1,0 +1,112 @@
+"""Microseconds per training step of hebelnet beside PyTorch and JAX, on the same machine.
+
+    python benchmarks/speed.py [--workloads small,deep] [--precisions bf16] [--trainers ...]
+
+A step gathers a shuffled batch from data on the device, runs forward with dropout, backward, and
+the update. Figures are medians over five epochs, after a first one that includes compilation.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from itertools import pairwise, product
+from typing import Any
+
+from peers import PEERS
+from workloads import WORKLOADS, Workload, make_data
+
+EPOCHS = 6
+Trace = list[tuple[float, float]]  # the time and the loss at each epoch's end
+
+
+def trace_hebelnet(w: Workload, precision: str, stream: bool = False) -> Trace:
+    """Through the public API, with its shuffling and its bookkeeping of the loss."""
+    import hebelnet as hn
+    from hebelnet.data import DataProvider
+    from hebelnet.layers import HiddenLayer, SoftmaxLayer
+    from hebelnet.optimizers import SGD, AdamW
+
+    def network(seed: int) -> hn.NeuralNet:
+        hidden = [HiddenLayer(units, "relu", w.dropout) for units in w.widths[1:-1]]
+        return hn.NeuralNet([*hidden, SoftmaxLayer(classes=range(w.widths[-1]))], seed=seed)
+
+    trace: Trace = []
+
+    def note(epoch: Any) -> None:
+        if epoch.member == w.models - 1:
+            trace.append((time.perf_counter(), epoch.metrics["train_loss"]))
+
+    hn.train(
+        [network(seed) for seed in range(w.models)],
+        DataProvider(*make_data(w), batch_size=w.batch, stream=stream),
+        AdamW(1e-3) if w.optimizer == "adamw" else SGD(0.005, 0.9, w.optimizer == "nesterov"),
+        epochs=EPOCHS,
+        precision=precision,
+        callbacks=[note],
+        progress=False,
+    )
+    return trace
+
+
+def trace_peer(peer: str, w: Workload, precision: str) -> Trace:
+    epoch = PEERS[peer](w, precision)
+    return [(time.perf_counter(), loss) for loss in (epoch() for _ in range(EPOCHS))]
+
+
+def measure(trainer: str, workload: str, precision: str) -> dict[str, Any]:
+    w, began = WORKLOADS[workload], time.perf_counter()
+    if trainer in PEERS:
+        trace = trace_peer(trainer, w, precision)
+    else:
+        trace = trace_hebelnet(w, precision, stream=trainer == "hebelnet-streamed")
+    seconds = statistics.median(b[0] - a[0] for a, b in pairwise(trace))
+    return {
+        "workload": workload,
+        "precision": precision,
+        "trainer": trainer,
+        "us_per_step": round(seconds / w.steps * 1e6, 1),
+        "first_epoch_s": round(trace[0][0] - began, 1),
+        "loss": [round(trace[0][1], 3), round(trace[-1][1], 3)],
+    }
+
+
+def print_table(results: list[dict[str, Any]], trainers: list[str]) -> None:
+    rows: dict[str, dict[str, float]] = {}
+    for r in results:
+        rows.setdefault(f"{r['workload']} | {r['precision']}", {})[r["trainer"]] = r["us_per_step"]
+    print(f"| Workload | Precision | {' | '.join(trainers)} | Fastest peer / hebelnet |")
+    print("|---" * (len(trainers) + 3) + "|")
+    for name, times in rows.items():
+        peers = [us for trainer, us in times.items() if trainer in PEERS]
+        ratio = f"{min(peers) / times['hebelnet']:.2f}" if peers and "hebelnet" in times else "-"
+        print(f"| {name} | {' | '.join(str(times.get(t, 'failed')) for t in trainers)} | {ratio} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", default=",".join(WORKLOADS))
+    parser.add_argument("--precisions", default="tf32,bf16", help="of fp32, tf32, bf16")
+    everyone = ",".join(["hebelnet", *PEERS])
+    parser.add_argument("--trainers", default=everyone, help=f"of {everyone},hebelnet-streamed")
+    args = parser.parse_args()
+    trainers = args.trainers.split(",")
+    if unknown := set(trainers) - {"hebelnet", "hebelnet-streamed", *PEERS}:
+        parser.error(f"unknown trainers: {', '.join(unknown)}")
+    if len(trainers) == 1:
+        for workload, precision in product(args.workloads.split(","), args.precisions.split(",")):
+            print(json.dumps(measure(trainers[0], workload, precision)), flush=True)
+        return
+    results = []
+    for trainer in trainers:  # a process each, so that one's memory pool cannot starve another's
+        command = [sys.executable, *sys.argv, "--trainers", trainer]
+        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
+        print(lines, end="", file=sys.stderr, flush=True)
+        results += map(json.loads, lines.splitlines())
+    print_table(results, trainers)
+
+
+if __name__ == "__main__":
+    main()

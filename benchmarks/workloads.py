@@ -1,0 +1,36 @@
+"""The networks and data that the speed benchmarks time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    widths: tuple[int, ...]
+    batch: int
+    steps: int
+    optimizer: str
+    dropout: float
+    models: int = 1
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.steps
+
+
+WORKLOADS = {
+    "small": Workload((54, 256, 256, 256, 7), 256, 400, "adamw", 0.1),
+    "shallow": Workload((784, 2000, 10), 100, 500, "momentum", 0.5),
+    "deep": Workload((784, 2000, 2000, 2000, 500, 500, 10), 100, 500, "nesterov", 0.5),
+    "wide": Workload((1024, 4096, 4096, 4096, 4096, 1000), 4096, 24, "adamw", 0.1),
+    "many": Workload((54, 256, 256, 256, 7), 256, 100, "adamw", 0.1, models=128),
+}
+
+
+def make_data(w: Workload) -> tuple[np.ndarray, np.ndarray]:
+    """One Gaussian cloud per class, so the loss must fall."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(w.widths[-1], size=w.rows)
+    centres = 0.3 * rng.standard_normal((w.widths[-1], w.widths[0]), dtype=np.float32)
+    return centres[y] + rng.standard_normal((w.rows, w.widths[0]), dtype=np.float32), y

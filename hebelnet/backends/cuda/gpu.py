@@ -1,0 +1,180 @@
+"""One GPU: its stream, its memory, kernel launches and graphs."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+
+from hebelnet.backends.cuda import compiler
+from hebelnet.backends.cuda.interop import require_primary_context
+from hebelnet.backends.cuda.jobs import THREADS
+from hebelnet.backends.cuda.transfer import Sender
+from hebelnet.backends.cuda.waves import Launch
+from hebelnet.backends.lazy import Array, Shape
+from hebelnet.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from hebelnet.backends.cuda.cublas import Cublas
+
+_kernels: dict[tuple[int, str], Any] = {}
+
+
+def device_name(index: int) -> str:
+    require_primary_context()
+    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+@functools.cache
+def _stream(index: int, thread: int) -> Any:
+    """Kept for good, since CuPy's pool gives freed memory only to the stream that it came from."""
+    with cupy.cuda.Device(index):
+        return cupy.cuda.Stream(non_blocking=True)
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        card = cupy.cuda.runtime.getDeviceProperties(index)
+        self.index, self.device = index, cupy.cuda.Device(index)
+        self.capability: int = 10 * card["major"] + card["minor"]
+        self.processors: int = card["multiProcessorCount"]
+        self.most_shared_bytes: int = card["sharedMemPerBlockOptin"]
+        self.shared_bytes: int = card["sharedMemPerMultiprocessor"] // 2 - 1024  # for two blocks
+        # Graphs can hold overlapped launches from CUDA 12.3 on.
+        self.overlaps = self.capability >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
+        self.stream = _stream(index, threading.get_ident())
+        self.graph_pool: Any = None
+
+    @functools.cached_property
+    def sender(self) -> Sender:
+        return Sender(self.device)
+
+    @property
+    def cublas(self) -> "Cublas":
+        from hebelnet.backends.cuda.cublas import for_stream  # slow to load, and often not needed
+
+        return for_stream(self.index, self.stream.ptr)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self.device, self.stream:
+            self.device.synchronize()  # The caller's arrays may come from any stream,
+            try:
+                yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise InputError(
+                    f"the model and its batches are too large for cuda:{self.index} ({error}); "
+                    "use fewer units or a smaller batch_size"
+                ) from error
+            finally:
+                self.stream.synchronize()  # and the results may go to any.
+
+    def empty(self, shape: Shape, dtype: Any) -> Array:
+        return cupy.empty(shape, dtype)
+
+    def address(self, x: Array) -> int:
+        if not isinstance(x, cupy.ndarray):
+            raise InputError("a layer passed a NumPy array to the GPU; make it a frozen Parameter")
+        return int(x.data.ptr)
+
+    def clear(self, x: Array) -> None:
+        x.data.memset_async(0, x.nbytes, self.stream)
+
+    def array(self, values: Array, dtype: Any) -> Array:
+        if isinstance(values, cupy.ndarray):
+            return cupy.asarray(values, dtype, order="C")
+        out = self.empty(values.shape, dtype)
+        self.copy(out, values)
+        return out
+
+    def copy(self, out: Array, values: Array) -> None:
+        """To a contiguous array. From pageable memory, the call returns once it has been read."""
+        if isinstance(values, cupy.ndarray):
+            out[...] = cupy.asarray(values)
+        else:
+            host = np.ascontiguousarray(np.broadcast_to(values, out.shape), out.dtype)
+            out.data.copy_from_host_async(host.ctypes.data, host.nbytes, self.stream)
+
+    def to_host(self, x: Array) -> np.ndarray:
+        return np.asarray(x.get(self.stream))
+
+    def free_bytes(self) -> int:
+        with self.device:
+            return int(self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        self._load({own.source for own in launches if (self.index, own.source) not in _kernels})
+        for source, data, blocks, shared_bytes in launches:
+            config = driver.CUlaunchConfig()
+            config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+            config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
+            config.sharedMemBytes, config.hStream = shared_bytes, self.stream.ptr
+            if self.overlaps:
+                config.attrs, config.numAttrs = [_overlap_attribute()], 1
+            pointers = (ctypes.c_char_p * 1)(data)
+            kernel = _kernels[self.index, source]
+            _checked(driver.cuLaunchKernelEx(config, kernel, ctypes.addressof(pointers), 0))
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        # A graph goes on using its temporaries' addresses after Python has freed them, so they come
+        # from a pool that nothing else draws on. Our graphs never run at once, and can share it.
+        self.graph_pool = self.graph_pool or _pool_that_keeps()
+        self.stream.begin_capture()
+        try:
+            with cupy.cuda.using_allocator(self.graph_pool.malloc):
+                work()
+        except BaseException as error:
+            with suppress(cupy.cuda.runtime.CUDARuntimeError):
+                self.stream.end_capture()
+            if "captur" in str(error).lower():
+                raise InputError(
+                    f"a layer does something that a CUDA graph cannot hold ({error}); multiply "
+                    "matrices with ctx.ops.dot, and move nothing to or from the host"
+                ) from error
+            raise
+        graph = self.stream.end_capture()
+        graph.upload(self.stream)
+        return functools.partial(graph.launch, self.stream)
+
+    def _load(self, missing: set[str]) -> None:
+        if not missing:
+            return
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        sources = list(missing)
+        for source, cubin in zip(sources, compiler.cubins(sources, self.capability), strict=True):
+            module = _checked(driver.cuModuleLoadData(cubin))
+            kernel = _checked(driver.cuModuleGetFunction(module, b"wave"))
+            if self.capability >= 80:
+                _checked(driver.cuFuncSetAttribute(kernel, limit, self.most_shared_bytes))
+            _kernels[self.index, source] = kernel
+
+
+def _pool_that_keeps() -> Any:
+    """A pool that gives nothing back while it lives, not even when the GPU runs out of memory."""
+    kept = []
+
+    def allocate(size: int) -> Any:
+        kept.append(cupy.get_default_memory_pool().malloc(size))
+        return kept[-1]
+
+    return cupy.cuda.MemoryPool(allocate)
+
+
+@functools.cache
+def _overlap_attribute() -> Any:
+    """See `wait_for_previous_kernel` in kernels/ptx.cuh."""
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise RunError(f"the CUDA driver reports {returned[0]!r}")
+    return returned[-1]

@@ -1,0 +1,133 @@
+// The arguments and results of a formula. A thread handles four neighbouring columns at a time.
+// arguments.py packs these structs, so their fields must stay in step with it.
+
+constexpr int THREADS = 256;
+
+struct Quad {
+  float v[4];
+};
+
+// Where a quad is. `valid` of its columns are inside the array; that may be more than 4.
+struct Place {
+  int model, row, column, valid;
+};
+
+struct Extent {
+  int models, rows, columns;
+  int depth;  // the length of the sum, in a product or a sum of rows
+};
+
+enum Access {
+  PER_MODEL,  // one number for all rows and columns
+  PER_ROW,    // one number for all columns
+  ALIGNED,    // a quad is one load or store
+  STRIDED,
+};
+
+DEVICE float widen(float x) { return x; }
+DEVICE float widen(bf16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+DEVICE void put(float* to, float x) { *to = x; }
+DEVICE void put(bf16* to, float x) { to->bits = (unsigned short)round_pair(x, 0.0f); }
+
+DEVICE Quad same(float x) { return {{x, x, x, x}}; }
+
+DEVICE Quad load_quad(const float* from) {
+  float4 q = *(const float4*)from;
+  return {{q.x, q.y, q.z, q.w}};
+}
+
+DEVICE Quad load_quad(const bf16* from) {
+  uint2 q = *(const uint2*)from;
+  return {{__uint_as_float(q.x << 16), __uint_as_float(q.x & 0xffff0000u),
+           __uint_as_float(q.y << 16), __uint_as_float(q.y & 0xffff0000u)}};
+}
+
+DEVICE void store_quad(float* to, Quad q) {
+  *(float4*)to = make_float4(q.v[0], q.v[1], q.v[2], q.v[3]);
+}
+
+DEVICE void store_quad(bf16* to, Quad q) {
+  *(uint2*)to = make_uint2(round_pair(q.v[0], q.v[1]), round_pair(q.v[2], q.v[3]));
+}
+
+// Strides are in elements, and 0 along an axis that broadcasts.
+template <class T, Access ACCESS>
+struct Array {
+  T* data;
+  long long model_stride;
+  int row_stride, column_stride;
+
+  DEVICE long long offset(Place p) const {
+    long long at = p.model * model_stride;
+    if (ACCESS != PER_MODEL) at += (long long)p.row * row_stride;
+    if (ACCESS == ALIGNED) at += p.column;
+    if (ACCESS == STRIDED) at += (long long)p.column * column_stride;
+    return at;
+  }
+
+  DEVICE T first(Place p) const { return data[offset(p)]; }
+
+  DEVICE Quad read(Place p) const {
+    const T* from = data + offset(p);
+    if (ACCESS == ALIGNED) return load_quad(from);  // past `valid`, it reads the row's padding
+    Quad q = same(widen(*from));
+    if (ACCESS == STRIDED) {
+#pragma unroll
+      for (int i = 1; i < 4; i++)
+        if (i < p.valid) q.v[i] = widen(from[(long long)i * column_stride]);
+    }
+    return q;
+  }
+
+  template <class U>
+  DEVICE void write_to(U* base, Place p, Quad q) const {
+    U* to = base + offset(p);
+    if (ACCESS == PER_MODEL || ACCESS == PER_ROW) {
+      if (p.column == 0) put(to, q.v[0]);
+    } else if (ACCESS == ALIGNED && p.valid >= 4) {
+      store_quad(to, q);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; i++)
+        if (i < p.valid) put(to + (long long)i * (ACCESS == ALIGNED ? 1 : column_stride), q.v[i]);
+    }
+  }
+
+  DEVICE void write(Place p, Quad q) const { write_to(data, p, q); }
+};
+
+// A float array with a bf16 copy of the same layout, for products to read.
+template <Access ACCESS>
+struct Twinned {
+  Array<float, ACCESS> wide;
+  bf16* narrow;
+
+  DEVICE void write(Place p, Quad q) const {
+    wide.write(p, q);
+    wide.write_to(narrow, p, q);
+  }
+};
+
+struct alignas(8) Number {
+  float value;
+
+  DEVICE Quad read(Place) const { return same(value); }
+};
+
+struct alignas(8) ColumnIndex {
+  DEVICE Quad read(Place p) const {
+    return {{p.column + 0.0f, p.column + 1.0f, p.column + 2.0f, p.column + 3.0f}};
+  }
+};
+
+// The rows of `source` that `index` names.
+template <class Source, class Index>
+struct Gathered {
+  Source source;
+  Index index;
+
+  DEVICE Quad read(Place p) const {
+    p.row = (int)index.first(p);
+    return source.read(p);
+  }
+};

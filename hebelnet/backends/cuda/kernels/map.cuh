@@ -1,0 +1,124 @@
+// Jobs without a matrix product. A job is a struct whose run(block) does one block's part; several
+// independent ones share a kernel launch (see waves.py). No job uses atomics, so runs repeat exactly.
+
+DEVICE int parts(int n, int size) { return (n + size - 1) / size; }
+
+// Element by element: each thread takes QUADS quads, and starts all its loads before it uses one.
+template <class F, int QUADS>
+struct MapJob {
+  Extent extent;
+  F f;
+
+  DEVICE void run(int block) const {
+    unsigned across = parts(extent.columns, 4), quads = across * extent.rows;
+    int blocks = parts(quads, THREADS * QUADS), model = block / blocks;
+    Place places[QUADS];
+    typename F::Inputs inputs[QUADS];
+#pragma unroll
+    for (int i = 0; i < QUADS; i++) {
+      unsigned quad = (block % blocks * QUADS + i) * THREADS + threadIdx.x;
+      int row = quad / across, column = quad % across * 4;
+      places[i] = {model, row, column, quad < quads ? extent.columns - column : 0};
+      if (places[i].valid > 0) inputs[i] = f.read(places[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < QUADS; i++)
+      if (places[i].valid > 0) Evaluation<F>().finish(f, inputs[i], same(0), places[i]);
+  }
+};
+
+// A formula with row reductions: a warp goes over its row once for each, and once for the results.
+template <class F>
+struct RowMapJob {
+  Extent extent;
+  F f;
+
+  DEVICE void run(int block) const {
+    int index = block * (THREADS / 32) + threadIdx.x / 32, first = threadIdx.x % 32 * 4;
+    int model = index / extent.rows, row = index % extent.rows;
+    if (model >= extent.models) return;
+    Evaluation<F> evaluation;
+#pragma unroll
+    for (int k = 0; k < F::REDUCTIONS; k++) {
+      float partial = F::neutral(k);
+      for (int column = first; column < extent.columns; column += 128) {
+        Place p = {model, row, column, extent.columns - column};
+        partial = evaluation.accumulate(k, partial, f.read(p), same(0), p);
+      }
+      evaluation.template share<32>(k, partial);
+    }
+    for (int column = first; column < extent.columns; column += 128) {
+      Place p = {model, row, column, extent.columns - column};
+      evaluation.finish(f, f.read(p), same(0), p);
+    }
+  }
+};
+
+DEVICE void add_across_lanes(Quad& sum, int nearest) {
+  for (int distance = 16; distance >= nearest; distance /= 2)
+#pragma unroll
+    for (int i = 0; i < 4; i++) sum.v[i] += __shfl_xor_sync(0xffffffffu, sum.v[i], distance);
+}
+
+// The formula of z = the sum over rows of a * b. A block takes 32 columns, 32 rows at a time.
+template <class F, class A, class B>
+struct RowSumJob {
+  Extent extent;
+  A a;
+  B b;
+  F f;
+
+  DEVICE void run(int block) const {
+    int across = parts(extent.columns, 32), column = block % across * 32 + threadIdx.x % 8 * 4;
+    Place p = {block / across, 0, column, extent.columns - column};
+    bool finishes = threadIdx.x < 8 && p.valid > 0;
+    typename F::Inputs inputs;
+    if (finishes) inputs = f.read(p);
+
+    Quad sum = same(0);
+    if (p.valid > 0) {
+#pragma unroll 4
+      for (int row = threadIdx.x / 8; row < extent.depth; row += THREADS / 8) {
+        Place from = {p.model, row, column, p.valid};
+        Quad x = a.read(from), y = b.read(from);
+#pragma unroll
+        for (int i = 0; i < 4; i++) sum.v[i] += x.v[i] * y.v[i];
+      }
+    }
+    add_across_lanes(sum, 8);
+    Quad* by_warp = (Quad*)shared_bytes;
+    if (threadIdx.x % 32 < 8) by_warp[threadIdx.x / 32 * 8 + threadIdx.x % 8] = sum;
+    __syncthreads();
+    if (!finishes) return;
+    for (int warp = 1; warp < THREADS / 32; warp++)
+#pragma unroll
+      for (int i = 0; i < 4; i++) sum.v[i] += by_warp[warp * 8 + threadIdx.x].v[i];
+    Evaluation<F>().finish(f, inputs, sum, p);
+  }
+};
+
+// Ops.add_rows. To do without atomics, a warp owns a quad of the result and looks for its rows.
+template <class Values, class Index, class Out>
+struct AddRowsJob {
+  Extent extent;
+  Values values;
+  Index index;
+  Out out;
+
+  DEVICE void run(int block) const {
+    int across = parts(extent.columns, 4), warp = block * (THREADS / 32) + threadIdx.x / 32;
+    int row = warp / across, column = warp % across * 4;
+    Place p = {row / extent.rows, row % extent.rows, column, extent.columns - column};
+    if (p.model >= extent.models) return;
+    Quad sum = same(0);
+    for (int source = threadIdx.x % 32; source < extent.depth; source += 32) {
+      Place from = {p.model, source, column, p.valid};
+      if ((int)index.first(from) != p.row) continue;
+      Quad x = values.read(from);
+#pragma unroll
+      for (int i = 0; i < 4; i++) sum.v[i] += x.v[i];
+    }
+    add_across_lanes(sum, 1);
+    if (threadIdx.x % 32 == 0) out.write(p, sum);
+  }
+};

@@ -1,0 +1,45 @@
+"""The layout of this back end's arrays: padded rows, bf16 storage and bf16 twins."""
+
+import math
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hebelnet.backends.cuda.arguments import View
+from hebelnet.backends.lazy import Array, Shape
+from hebelnet.errors import InputError
+
+if TYPE_CHECKING:
+    from hebelnet.backends.cuda.gpu import Gpu
+
+BF16 = np.uint16  # Only our kernels read such arrays, so their bits are all that CuPy must know.
+ROW_MULTIPLE = 8  # elements: then every row starts at a multiple of 16 bytes
+_CTYPES = {np.dtype(np.float32): "float", np.dtype(np.int32): "int", np.dtype(BF16): "bf16"}
+
+
+class Memory:
+    def __init__(self, gpu: "Gpu") -> None:
+        self.gpu = gpu
+        self.twinned: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    def padded(self, shape: Shape, dtype: Any = np.float32, twin: bool = False) -> Array:
+        """A `twin` is a bf16 copy that every job keeps up to date. It lies behind the floats."""
+        whole = *shape[:-1], -(-shape[-1] // ROW_MULTIPLE) * ROW_MULTIPLE
+        size = math.prod(whole)
+        owner = self.gpu.empty((size + size // 2 * twin,), dtype)
+        if twin:
+            self.twinned[id(owner)] = owner
+        return owner[:size].reshape(whole)[..., : shape[-1]]
+
+    def view(self, x: Array) -> View:
+        if x.ndim != 3:
+            raise InputError(f"ops take arrays of shape (models, rows, columns), not {x.shape}")
+        if x.dtype not in _CTYPES:
+            x = x.astype(np.float32)
+        owner, address, twin = x if x.base is None else x.base, self.gpu.address(x), 0
+        if id(owner) in self.twinned:
+            start = self.gpu.address(owner)
+            twin = start + owner.nbytes // 3 * 2 + (address - start) // 2
+        strides = tuple(s // x.itemsize * (n > 1) for n, s in zip(x.shape, x.strides, strict=True))
+        return View(address, x.shape, strides, _CTYPES[x.dtype], owner, twin)

@@ -1,0 +1,240 @@
+"""`Ops` on a GPU: each call becomes a job, with any lazy argument fused into it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hebelnet.backends.cuda import arguments, jobs, tiles
+from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, View
+from hebelnet.backends.cuda.memory import BF16, Memory
+from hebelnet.backends.cuda.symbols import Listing, Symbol, broadcast
+from hebelnet.backends.cuda.waves import Queue
+from hebelnet.backends.formulas import identity
+from hebelnet.backends.interface import Formula, Ops
+from hebelnet.backends.lazy import Array, ColumnIndex, Lazy, Noise, Product, RowSum, Shape
+
+if TYPE_CHECKING:
+    from hebelnet.backends.cuda.gpu import Gpu
+
+# From here on, cuBLAS's faster product gains more than the trip of z through memory loses.
+CUBLAS_DEPTH, CUBLAS_ELEMENTS = 768, 1 << 20
+
+
+class Gathered(NamedTuple):
+    argument: Argument
+    shape: Shape
+
+
+class CudaOps(Ops):
+    engine = "graph"
+    dtype = np.float32
+    flops = 2e13
+
+    def __init__(self, gpu: "Gpu", precision: str) -> None:
+        self.gpu, self.device = gpu, f"cuda:{gpu.index}"
+        self.has_mma = gpu.capability >= 80
+        self.precision = precision if self.has_mma else "fp32"
+        self.bf16 = self.precision == "bf16"
+        self.memory, self.queue, self.deferring = Memory(gpu), Queue(), False
+
+    def map(
+        self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
+    ) -> Any:
+        narrow = narrow and self.bf16 and self.deferring
+        shape = broadcast([a.shape for a in (*args, *out) if getattr(a, "shape", ())])
+        sums = [a for a in args if isinstance(a, Product | RowSum) and a.shape == shape]
+        fused = next((a for a in sums if self._can_fuse(a, out)), None)
+        listing, inputs, returned = self._trace(formula, args, fused, narrow)
+        if listing.reductions and (isinstance(fused, RowSum) or shape[2] > tiles.WIDEST) and fused:
+            args = tuple(self.evaluate(a) if a is fused else a for a in args)
+            return self.map(formula, *args, out=out, narrow=narrow)
+
+        results = returned if isinstance(returned, tuple) else (returned,)
+        arrays = tuple(out) or tuple(
+            self.memory.padded(
+                r.shape, BF16 if narrow and r.shape[2] == shape[2] > 1 else np.float32
+            )
+            for r in results
+        )
+        f = jobs.printed(listing, inputs, results, [self.memory.view(a) for a in arrays])
+        self._submit(self._job(f, shape, fused))
+        return arrays if isinstance(returned, tuple) and len(out) != 1 else arrays[0]
+
+    def evaluate(self, x: Any) -> Array:
+        if isinstance(x, Lazy) or getattr(x, "dtype", None) == BF16:
+            return self.map(identity, x)
+        return x
+
+    def take_rows(self, source: Array, index: Array, operand: bool = False) -> Array:
+        shape = max(len(source), len(index)), index.shape[1], source.shape[2]
+        if operand:
+            out = self.memory.padded(shape, twin=self.bf16)
+        else:
+            out = self.gpu.empty(shape, source.dtype)
+        # A copy does no arithmetic, so ints pass through it as floats with the same bits.
+        bits, into = (a.view(np.float32) if a.dtype == np.int32 else a for a in (source, out))
+        rows = arguments.gathered(self.memory.view(bits), self.memory.view(index))
+        self.map(identity, Gathered(rows, shape), out=[into])
+        return out
+
+    def add_rows(self, values: Array, index: Array, rows: int) -> Array:
+        out = self.empty((len(values), rows, values.shape[2]))
+        self._submit(jobs.add_rows_job(*map(self.memory.view, (values, index, out))))
+        return out
+
+    def batch_rows(self, plan: Array, batch_size: int) -> tuple[Array, Array]:
+        shape = len(plan), plan.shape[1] * batch_size, 1
+        rows, present = self.gpu.empty(shape, np.int32), self.gpu.empty(shape, np.float32)
+        view = self.memory.view
+        self._submit(jobs.batch_rows_job(view(plan), view(rows), view(present), batch_size))
+        return rows, present
+
+    def empty(self, shape: Shape) -> Array:
+        return self.memory.padded(shape)
+
+    def zeros(self, shape: Shape, operand: bool = False) -> Array:
+        x = self.memory.padded(shape, twin=operand and self.bf16)
+        self.gpu.clear(x.base)
+        return x
+
+    def array(self, values: Array) -> Array:
+        return self.gpu.array(values, np.int32 if values.dtype.kind == "i" else np.float32)
+
+    def assign(self, out: Array, values: Array) -> None:
+        if out.flags.c_contiguous and not self.memory.view(out).twin:
+            self._flush()
+            self.gpu.copy(out, values)
+        else:
+            self.map(identity, self.array(values), out=[out])
+
+    def send(self, out: Array, values: Array) -> None:
+        self.gpu.sender.send(out, values)
+
+    def await_sent(self) -> None:
+        self.gpu.sender.wait()
+
+    def to_host(self, x: Array) -> np.ndarray:
+        if not x.flags.c_contiguous or x.dtype == BF16:
+            x = self.map(identity, x, out=[self.gpu.empty(x.shape, np.float32)])
+        self._flush()
+        return self.gpu.to_host(x)
+
+    def free_bytes(self) -> int:
+        return self.gpu.free_bytes()
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.gpu.active()
+
+    def deferred(self) -> AbstractContextManager[object]:
+        return self._mode(deferring=True)
+
+    def eager(self) -> AbstractContextManager[object]:
+        self._flush()
+        return self._mode(deferring=False)
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        return self.gpu.record(work)
+
+    @contextmanager
+    def _mode(self, deferring: bool) -> Iterator[None]:
+        before, self.deferring = self.deferring, deferring
+        try:
+            yield
+            self._flush()
+        finally:
+            self.deferring, self.queue = before, Queue()
+
+    def _submit(self, job: jobs.Job) -> None:
+        self.queue.add(job)
+        if not self.deferring:
+            self._flush()
+
+    def _flush(self) -> None:
+        queue, self.queue = self.queue, Queue()
+        self.gpu.launch(queue.launches())
+
+    def _can_fuse(self, x: Product | RowSum, out: Sequence[Array]) -> bool:
+        if isinstance(x, Product) and self._suits_cublas(x):
+            return False
+        # Other blocks would still be reading a factor while this one overwrites it.
+        factors = [self.memory.view(a) for a in (x.a, x.b) if a is not None and out]
+        return not any(self.memory.view(o).overlaps(f) for o in out for f in factors)
+
+    def _suits_cublas(self, x: Product) -> bool:
+        large = x.a.shape[2] >= CUBLAS_DEPTH and x.shape[1] * x.shape[2] >= CUBLAS_ELEMENTS
+        # In fp32 our kernel, on the tensor cores, is about as fast as cuBLAS is without them.
+        return not self.has_mma or (large and self.precision != "fp32")
+
+    def _trace(
+        self, formula: Formula, args: Sequence[Any], fused: Any, narrow: bool
+    ) -> tuple[Listing, list[Argument], Any]:
+        listing = Listing()
+        inputs: list[Argument] = []
+
+        def read(argument: Argument, shape: Shape) -> Symbol:
+            inputs.append(argument)
+            return listing.let(f"in.x[{len(inputs) - 1}].v[i]", shape)
+
+        def symbol(x: Any) -> Any:
+            match x:
+                case Product() if x is fused or self._suits_cublas(x):
+                    z = listing.let("z", x.shape) if x is fused else symbol(self._cublas(x, narrow))
+                    return z if x.bias is None else z + symbol(x.bias)
+                case RowSum() if x is fused:
+                    return listing.let("z", x.shape)
+                case Product() | RowSum():
+                    return symbol(self.evaluate(x))
+                case Noise(key, stream, shape):
+                    key = self.memory.view(self.array(key))
+                    return read(arguments.noise(key, stream, shape[2]), shape)
+                case ColumnIndex():
+                    return read(arguments.column_index(), x.shape)
+                case Gathered():
+                    return read(*x)
+                case float() | np.floating():
+                    return read(arguments.number(float(x)), (1, 1, 1))
+                case _ if getattr(x, "shape", ()):
+                    return read(arguments.array(self.memory.view(x)), x.shape)
+            return x
+
+        return listing, inputs, formula(*map(symbol, args))
+
+    def _job(self, f: jobs.Printed, shape: Shape, fused: Product | RowSum | None) -> jobs.Job:
+        if isinstance(fused, Product):
+            card = self.gpu.processors, self.gpu.shared_bytes
+            return jobs.product_job(f, shape, *self._factors(fused), self.precision, *card)
+        if isinstance(fused, RowSum):
+            b = None if fused.b is None else self.memory.view(fused.b)
+            return jobs.row_sum_job(f, shape, self.memory.view(fused.a), b)
+        return jobs.map_job(f, shape)
+
+    def _cublas(self, x: Product, narrow: bool) -> Array:
+        a, b = self._factors(x)
+        z = self.memory.padded(
+            x.shape, BF16 if narrow and x.shape[2] > tiles.WIDEST else np.float32
+        )
+        self._flush()
+        self.gpu.cublas.multiply(a, b, self.memory.view(z), self.precision)
+        return z
+
+    def _factors(self, x: Product) -> tuple[jobs.Factor, jobs.Factor]:
+        return self._factor(x.a), self._factor(x.b.mT)
+
+    def _factor(self, x: Array) -> jobs.Factor:
+        """x is (models, outer, k). It is copied only if its type or layout will not do."""
+        view = self.memory.view(x).narrow()
+        if view.ctype == ("bf16" if self.bf16 else "float"):
+            for own, k_contiguous in (view, True), (view.transposed(), False):
+                if _is_matrix(own):
+                    return jobs.Factor(own, k_contiguous)
+        k_contiguous = view.strides[1] != 1
+        x = x if k_contiguous else x.mT
+        copy = self.memory.padded(x.shape, BF16 if self.bf16 else np.float32)
+        return jobs.Factor(self.memory.view(self.map(identity, x, out=[copy])), k_contiguous)
+
+
+def _is_matrix(view: View) -> bool:
+    apart = view.shape[1] == 1 or view.strides[1] >= view.shape[2]
+    return apart and view.has_aligned_rows(16 // ITEM_BYTES[view.ctype])
