@@ -1,0 +1,57 @@
+"""hebelnet-eval."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from hebelnet.backends.devices import choose_device
+from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
+from hebelnet.cli.scores import table
+from hebelnet.errors import require, require_count
+from hebelnet.model import load
+
+TOP_K = 5
+
+
+def command(
+    checkpoint: Checkpoint,
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[DATA]", help="A file or a named set. By default the run's own test set."
+        ),
+    ] = None,
+    as_object: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    top_k: Annotated[
+        int | None,
+        typer.Option(metavar="K", help=f"The k of top_k_error. By default {TOP_K}."),
+    ] = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Score a saved model on rows that have targets."""
+    from hebelnet.config.data import open_rows  # here, so that --help answers at once
+    from hebelnet.config.run import as_json
+    from hebelnet.config.schema import stored_data_config
+
+    k = TOP_K if top_k is None else top_k
+    require_count("--top-k", k)
+    load_plugins(plugins)
+    model = load(checkpoint)
+    device = choose_device(device)
+    scores = model.evaluate(
+        open_rows(model, stored_data_config(model), data), top_k=k, device=device
+    )
+    used = any(name.rpartition(".")[2] == "top_k_error" for name in scores)
+    require(used or top_k is None, "--top-k", top_k, "below a softmax layer's number of classes")
+    print(as_json(scores) if as_object else table(scores, k))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("hebelnet-eval", command, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""Changing a tree: by `dotted.key=value` on the command line, and by defaults underneath it."""
+
+import re
+from typing import Any
+
+from hebelnet.config.signatures import parameters_of
+from hebelnet.config.tree import MAX_DEPTH, Text, parse_tree
+from hebelnet.errors import InputError
+from hebelnet.optimizers import Optimizer
+
+
+def apply_override(tree: dict[Any, Any], override: str) -> None:
+    """The value is YAML and replaces what was there. A part of the key may be a list index."""
+    place = f"argument {override}"
+    dotted, equals, text = override.partition("=")
+    parts = re.sub(r"\[(-?\d+)\]", r".\1", dotted.strip()).split(".")
+    if not equals or not all(parts) or len(parts) > MAX_DEPTH:
+        raise InputError(f"{place}: expected dotted.key=value, such as training.epochs=20")
+    node: Any = tree
+    for depth, part in enumerate(parts, 1):
+        above = ".".join(parts[: depth - 1])
+        key: Any = Text(part, place, typed=True)
+        if isinstance(node, list):
+            if not re.fullmatch(r"-?\d{1,9}", part) or not -len(node) <= int(part) < len(node):
+                raise InputError(f"{place}: {above} is a list of {len(node)}, numbered from 0")
+            key = int(part)
+        elif not isinstance(node, dict):
+            raise InputError(f"{place}: {above} is {node!r}, which has no keys; set it as a whole")
+        elif depth == len(parts):
+            node.pop(key, None)  # or the key would keep its place in the file
+        elif node.get(key) is None:
+            node[key] = {}
+        if depth == len(parts):
+            node[key] = parse_tree(text, place, typed=True)
+        else:
+            node = node[key]
+
+
+def with_defaults(tree: dict[Any, Any], defaults: dict[str, Any]) -> dict[Any, Any]:
+    """The tree, with whatever it leaves out taken from `defaults`, key by key.
+
+    Where the tree names another optimizer, the defaults that this one also takes still apply.
+    """
+    given = tree.get("optimizer")
+    if isinstance(given, dict) and isinstance(name := given.get("type"), str):
+        cls = Optimizer.known_types().get(name)
+        taken = parameters_of(cls) if cls else {}
+        kept = {key: value for key, value in defaults.get("optimizer", {}).items() if key in taken}
+        defaults = defaults | {"optimizer": kept | {"type": name}}
+    return _merged(tree, defaults)  # type: ignore[no-any-return]
+
+
+def _merged(given: Any, default: Any) -> Any:
+    if not (isinstance(given, dict) and isinstance(default, dict)):
+        return given
+    if "type" in given and given["type"] != default.get("type"):
+        return given
+    own = {key: _merged(value, default.get(key)) for key, value in given.items()}
+    return own | {key: value for key, value in default.items() if key not in own}

@@ -1,0 +1,73 @@
+"""Giving a scalar's text the type that its key asks for."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from hebelnet.config.tree import NUMBER
+
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NO_MATCH: Any = object()
+
+
+def typed_scalar(value: Any, hints: Sequence[Any], folder: Path) -> Any:
+    """The value as the first of these that the hints allow: a choice, a number, a truth, text.
+
+    A tree made in Python may hold numbers and truth values already. Files become absolute paths.
+    """
+    text = str(value)
+    quoted = getattr(value, "quoted", isinstance(value, str))
+    for choice in choices(hints):
+        if text == str(choice) or TRUTH.get(text.lower(), NO_MATCH) is choice:
+            return choice
+    if not (quoted and (str in hints or Path in hints)):
+        number = _number(text, hints)
+        # A label is a number only if that loses nothing: 010 and 1.50 stay as they are written.
+        if number is not None and (str(number) == text or not (str in hints and int in hints)):
+            return number
+        if (
+            bool in hints
+            and text.lower() in TRUTH
+            and (str not in hints or isinstance(value, bool))
+        ):
+            return TRUTH[text.lower()]
+    if Path in hints and text and "\0" not in text:
+        return _absolute(text, folder, getattr(value, "typed", False))
+    return text if str in hints else NO_MATCH
+
+
+def untyped_scalar(value: Any) -> Any:
+    """For a key with no hint: plain numbers, true and false are what they look like."""
+    if not isinstance(value, str):
+        return value
+    text = str(value)
+    if getattr(value, "quoted", True) or re.match(r"[-+]?0\d", text):
+        return text
+    if text.lower() in ("true", "false"):
+        return TRUTH[text.lower()]
+    number = _number(text, (int, float))
+    return text if number is None else number
+
+
+def choices(hints: Sequence[Any]) -> list[Any]:
+    return [choice for hint in hints if get_origin(hint) is Literal for choice in get_args(hint)]
+
+
+def _number(text: str, hints: Sequence[Any]) -> int | float | None:
+    text = re.sub(r"(?<=\d)_(?=\d)", "", text)
+    if len(text) > 100 or not NUMBER.match(text) or not math.isfinite(number := float(text)):
+        return None
+    if int in hints and text.lstrip("+-").isdigit():
+        return int(text)
+    if float in hints:
+        return number
+    return int(number) if int in hints and number.is_integer() else None
+
+
+def _absolute(text: str, folder: Path, typed: bool) -> Path:
+    path = Path(os.path.expanduser(text))
+    from_here = typed and os.path.exists(path)  # as the shell completed it
+    return Path(os.path.realpath(path.parent if from_here else folder / path.parent)) / path.name

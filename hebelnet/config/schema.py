@@ -1,0 +1,139 @@
+"""A whole config: its sections, their defaults, and errors that point at the file and line."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from hebelnet.config.convert import ConfigError, Section, arguments, blaming, convert, plain
+from hebelnet.config.data import DataConfig, Splits
+from hebelnet.config.overrides import apply_override, with_defaults
+from hebelnet.config.recipe import recipe
+from hebelnet.config.signatures import parameters_of
+from hebelnet.config.tree import dump_tree, parse_tree, place_of, read_tree
+from hebelnet.errors import InputError, require, require_count
+from hebelnet.layers import Layer
+from hebelnet.layers.output import OutputLayer
+from hebelnet.model import NeuralNet
+from hebelnet.optimizers import Optimizer
+from hebelnet.training.run import Policy
+from hebelnet.training.train import check_policy, train
+
+PLAIN_DEFAULTS = {"optimizer": {"type": "adamw"}}
+NOT_TRAINING_KEYS = ("model", "data", "optimizer", "validation", "callbacks", "out", "resume")
+TRAINING_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(train).parameters.items()
+    if name not in NOT_TRAINING_KEYS
+}
+
+
+class ModelConfig(Section):
+    layers: list[Layer]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        outputs = [layer for layer in self.layers if isinstance(layer, OutputLayer)]
+        expected = "a list that ends in its one output layer (softmax, logistic, regression ...)"
+        names = [layer.type_name for layer in self.layers]
+        require(outputs and outputs == self.layers[-1:], "layers", names, expected)
+        return self
+
+
+class Config(Section):
+    """`training` holds keyword arguments of `train`."""
+
+    name: str
+    seed: int = 0
+    data: DataConfig
+    model: ModelConfig
+    optimizer: Optimizer
+    training: dict[str, Any] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        usable = re.fullmatch(r"[^/\\\0\n]{1,100}", self.name)
+        require(usable, "name", self.name, "a folder's name: up to 100 characters, with no slash")
+        require_count("seed", self.seed, least=0)
+        require(self.seed < 2**32, "seed", self.seed, "below 2**32")
+        return self
+
+    def text(self) -> str:
+        """YAML with every default filled in, which gives this config again from any folder."""
+        return dump_tree(plain(self))
+
+
+@dataclasses.dataclass
+class Draft:
+    """A config as it was written. The tree may also be plain Python values, made by a program."""
+
+    tree: dict[Any, Any]
+    source: str
+    folder: Path
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tree, dict):
+            found = "is empty" if self.tree is None else "is not a config"
+            raise InputError(f"{self.source} {found}; a config has keys such as data: and model:")
+
+    @classmethod
+    def read(cls, path: Path, overrides: Sequence[str] = ()) -> Self:
+        self = cls(read_tree(path), str(path), path.parent)
+        for override in overrides:
+            apply_override(self.tree, override)
+        return self
+
+    @property
+    def has_model(self) -> bool:
+        return self.tree.get("model") is not None
+
+    def resolve(self, splits: Splits | None = None) -> Config:
+        """Check everything, and make new layers and a new optimizer. This reads no data.
+
+        Once the data is open, `splits` settles the defaults that depend on it.
+        """
+        sections = ("model", "optimizer", "training")
+        tree = {k: v for k, v in self.tree.items() if v is not None or k not in sections}
+        defaults = PLAIN_DEFAULTS if self.has_model else recipe(splits)
+        tree = with_defaults(tree, {"name": Path(self.source).stem, **defaults})
+        with self.locating():
+            config: Config = convert(tree, Config, (), self.folder)
+            config.data = splits.config if splits else config.data
+            config.training = self._training(tree.get("training", {}), config.data.validated)
+        return config
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            place = place_of(self.tree, error.keys) or self.source
+            raise InputError(f"{place}: {error}") from error
+
+    def _training(self, given: dict[Any, Any], validated: bool) -> dict[str, Any]:
+        known = {k: key for k, key in parameters_of(train).items() if k in TRAINING_DEFAULTS}
+        options = TRAINING_DEFAULTS | arguments(given, known, ("training",), self.folder)
+        fields = [field.name for field in dataclasses.fields(Policy)]
+        with blaming(("training",)):
+            policy: dict[str, Any] = {name: options.get(name, ()) for name in fields}
+            check_policy(Policy(**policy), validated)
+            device = options["device"]
+            ok = re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)
+            require(ok, "device", device, "auto, cpu, cuda or cuda:N")
+        return options
+
+
+def stored_data_config(model: NeuralNet) -> DataConfig | None:
+    """The `data:` section of the run that made this model; None if no config did."""
+    if not isinstance(text := model.metadata.get("config"), str):
+        return None
+    source = "the config in the checkpoint"
+    draft = Draft(parse_tree(text, source), source, Path.cwd())
+    with draft.locating():
+        config: DataConfig = convert(draft.tree.get("data"), DataConfig, ("data",), draft.folder)
+    return config

@@ -1,0 +1,182 @@
+"""YAML as a tree of dicts, lists, None and text that remembers where it was written.
+
+Scalars stay text until a schema gives them a type, since YAML 1.1 would read `1e-3` as a string,
+`no` as false and `010` as 8. The tree is built from the parser's events, so no tag is ever obeyed.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from hebelnet.errors import InputError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # counted with every alias written out
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z", re.ASCII)
+Keys = tuple[Any, ...]
+"""The way from the top of a tree to one value: keys and list indices."""
+
+
+class Text(str):
+    """A scalar. `place` is for messages; `typed` says that it came from the command line."""
+
+    place: str
+    quoted: bool
+    typed: bool
+
+    def __new__(cls, text: str, place: str = "", quoted: bool = False, typed: bool = False) -> Self:
+        self = super().__new__(cls, text)
+        self.place, self.quoted, self.typed = place, quoted, typed
+        return self
+
+
+def read_tree(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the config {path}: {error.strerror}") from error
+    return parse_tree(content, str(path))
+
+
+def parse_tree(content: str | bytes, source: str, typed: bool = False) -> Any:
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MB, the limit for a config")
+    try:
+        return _Builder(yaml.parse(content, yaml.BaseLoader), source, typed).document()
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_message(error, source)) from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        if isinstance(error, InputError):
+            raise
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source} is not YAML text in UTF-8 ({cause})") from error
+
+
+def place_of(tree: Any, keys: Sequence[Any]) -> str:
+    """Where the value at `keys` was written, or else the nearest value around it."""
+    place = ""
+    for key in keys:
+        if isinstance(tree, dict) and str(key) in tree:
+            written, tree = next(item for item in tree.items() if item[0] == str(key))
+        elif isinstance(tree, list) and isinstance(key, int) and key < len(tree):
+            tree = tree[key]
+            written = next(iter(tree), None) if isinstance(tree, dict) else tree
+        else:
+            break
+        place = getattr(written, "place", place)
+    return place
+
+
+def dump_tree(tree: Any) -> str:
+    return yaml.dump(
+        tree, Dumper=_Dumper, sort_keys=False, default_flow_style=False, allow_unicode=True
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text that could be read back as a number, and keeps short lists on a line."""
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        flat = not any(isinstance(item, dict | list) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("+-.0123456789"))  # type: ignore[no-untyped-call]
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], source: str, typed: bool) -> None:
+        self.events, self.source, self.typed = events, source, typed
+        self.anchors: dict[str, Any] = {}
+        self.count = 0
+
+    def document(self) -> Any:
+        tree = None
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                first = next(self.events)
+                if (found := self.value(first, 0)) is not None and tree is not None:
+                    raise self.error(first, "a second document begins here; remove the --- above")
+                tree = found if tree is None else tree
+        return tree
+
+    def value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.error(event, f"*{event.anchor} has no finished &{event.anchor} above it")
+            return self.copy(self.anchors[event.anchor], event, depth)
+        self.admit(event, depth)
+        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+            raise self.error(event, f"the tag {tag} is not allowed; a config holds plain values")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            quoted = bool(event.style or event.tag)
+            null = not quoted and event.value in ("", "~", "null", "Null", "NULL")
+            value = None if null else Text(event.value, self.place(event), quoted, self.typed)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.value(item, depth + 1) for item in self.until_end()]
+        else:
+            value = self.mapping(depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = value
+        return value
+
+    def mapping(self, depth: int) -> dict[Text, Any]:
+        own: dict[Text, Any] = {}
+        for event in self.until_end():
+            key = self.value(event, depth)
+            if not isinstance(key, Text):
+                raise self.error(event, "a key must be a word or a number; put it in quotes")
+            if key in own:
+                first = place_of(own, [key]).rpartition(", ")[2]
+                raise self.error(event, f"{key!r} is given twice (first at {first}); keep one")
+            own[key] = self.value(next(self.events), depth)
+        merged = own.pop(Text("<<"), [])
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, dict):
+                raise self.error(event, "<< takes the alias of a mapping, or a list of them")
+            own |= {key: value for key, value in other.items() if key not in own}
+        return own
+
+    def copy(self, value: Any, alias: Any, depth: int) -> Any:
+        """Aliases are written out, so that the limits see them and an override changes one use."""
+        self.admit(alias, depth)
+        if isinstance(value, dict):
+            return {key: self.copy(item, alias, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.copy(item, alias, depth + 1) for item in value]
+        return value
+
+    def until_end(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def admit(self, event: Any, depth: int) -> None:
+        self.count += 1
+        if depth > MAX_DEPTH:
+            raise self.error(event, f"values are nested deeper than the limit of {MAX_DEPTH}")
+        if self.count > MAX_VALUES:
+            raise self.error(event, f"more than the limit of {MAX_VALUES:,} values, with aliases")
+
+    def place(self, event: Any) -> str:
+        return self.source if self.typed else f"{self.source}, line {event.start_mark.line + 1}"
+
+    def error(self, event: Any, message: str) -> InputError:
+        return InputError(f"{self.place(event)}: {message}")
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
+    problem = str(error.problem)
+    if "'\\t'" in problem:
+        problem = "found a tab, where YAML allows only spaces"
+    elif error.context and error.context_mark:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    return f"{source}{line}: not valid YAML: {problem}"
