@@ -1,7 +1,8 @@
 """Fast feed-forward neural networks, on the GPU and the CPU."""
 
+from hebelnet import linalg
 from hebelnet.errors import DivergedError, InputError, RunError
 from hebelnet.model import NeuralNet, load
 from hebelnet.training import train
 
-__all__ = ["DivergedError", "InputError", "NeuralNet", "RunError", "load", "train"]
+__all__ = ["DivergedError", "InputError", "NeuralNet", "RunError", "linalg", "load", "train"]

@@ -65,6 +65,8 @@ def reading(path: PathLike, *sections: str) -> Iterator[Tree]:
         yield _read(path, sections)
     except InputError as error:
         raise InputError(f"cannot load {path}: {error}") from error
+    except PermissionError as error:
+        raise InputError(f"cannot load {path}: permission denied") from error
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"{path} is damaged or not a hebelnet checkpoint ({cause})") from error

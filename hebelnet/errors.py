@@ -3,7 +3,10 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import TypeGuard
+
+import numpy as np
 
 
 class InputError(ValueError):
@@ -31,20 +34,37 @@ def require(ok: object, key: str, value: object, expected: str) -> None:
         raise SettingError(f"{key} must be {expected}, not {value!r}", key)
 
 
-def require_count(key: str, value: object, least: int = 1) -> None:
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    require(whole and value >= least, key, value, f"a whole number, at least {least}")  # type: ignore[operator]
+def is_number(value: object) -> TypeGuard[float]:
+    """True and False do not count: where a number belongs, they are a misplaced argument."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def require_count(key: str, value: object, least: int = 1, below: float = math.inf) -> None:
+    ok = is_number(value) and least <= value < below and isinstance(value, numbers.Integral)
+    bounds = f"from {least} to {below - 1}" if below < math.inf else f"at least {least}"
+    require(ok, key, value, f"a whole number, {bounds}")
 
 
 def require_range(key: str, value: object, low: float = 0, below: float = math.inf) -> None:
     """low <= value < below, which also rules out NaN and infinity."""
     expected = f"a number, at least {low:g}" + (f" and below {below:g}" * (below < math.inf))
-    require(isinstance(value, numbers.Real) and low <= float(value) < below, key, value, expected)
+    require(is_number(value) and low <= value < below, key, value, expected)
 
 
 def require_positive(key: str, value: object) -> None:
-    ok = isinstance(value, numbers.Real) and 0 < float(value) < math.inf
-    require(ok, key, value, "a number above 0")
+    require(is_number(value) and 0 < value < math.inf, key, value, "a number above 0")
+
+
+def require_flag(key: str, value: object) -> None:
+    """Anything else is refused, since the text "false" would count as true."""
+    require(isinstance(value, bool | np.bool_), key, value, "True or False")
+
+
+def require_list(key: str, value: object, expected: str, length: int | None = None) -> None:
+    """A list, tuple, range or array that is not empty."""
+    listed = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping | Set)
+    found = len(value) if listed and getattr(value, "ndim", 1) else 0  # type: ignore[arg-type]
+    require(found and length in (None, found), key, value, expected)
 
 
 def require_choice(key: str, value: object, choices: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from hebelnet.backends import Array, choose_device, make_ops
 from hebelnet.backends.arrays import like, on_gpu
 from hebelnet.data.provider import Rows, read_rows
 from hebelnet.encoded import EncodedData
-from hebelnet.errors import InputError, require
+from hebelnet.errors import InputError, require_count
 from hebelnet.layers.base import Context
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.output import run_loss
@@ -21,7 +21,7 @@ BLOCK_ELEMENTS = 1 << 22  # of the widest layer's output
 def block_rows(network: Chain, n_in: int, models: int = 1) -> int:
     """How many rows to pass at once: enough to be fast, few enough to take little memory."""
     widths = [p.value.shape[-1] for p in network.parameters().values() if p.value.ndim]
-    return max(1, BLOCK_ELEMENTS // (models * max(n_in, *widths)))
+    return max(1, BLOCK_ELEMENTS // (models * max([n_in, *widths])))
 
 
 class Runner:
@@ -83,13 +83,18 @@ class Runner:
 
     def _input_gradients(self, rows: Rows, output: int | None) -> np.ndarray:
         ops, head, ctx = self.ops, self.data.output, Context(self.ops)
-        z, cache = self.stack.network.feed_forward(ops.array(self.data.inputs(rows))[None], ctx)
+        x = self.data.inputs(rows)
+        if not len(x):
+            return np.zeros(x.shape, ops.dtype)
+        z, cache = self.stack.network.feed_forward(ops.array(x)[None], ctx)
         if output is None:
+            if not rows.y:
+                raise InputError("say what to take the gradient of: pass targets y, or an output")
             targets, weights = self.data.targets(rows)
             shares = ops.array(weights * head.task_weights)[None]
             _, df_z = run_loss(head, z, ops.array(targets)[None], shares, ctx)
         else:
-            require(0 <= output < z.shape[2], "output", output, f"from 0 to {z.shape[2] - 1}")
+            require_count("output", output, least=0, below=z.shape[2])
             chosen = (np.arange(z.shape[2]) == output) * head.output_scale()
             df_z = ops.array(np.broadcast_to(chosen, z.shape))
         df_x, _ = self.stack.network.backprop(df_z, cache, ctx)

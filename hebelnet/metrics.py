@@ -51,5 +51,8 @@ def rmse(errors: np.ndarray, w: np.ndarray) -> float | None:
 
 def r2(predicted: np.ndarray, true: np.ndarray, w: np.ndarray) -> float | None:
     """1 - (squared error) / (variance of the truth)."""
+    counted = true[w > 0]
+    if (counted == counted[:1]).all():  # rounding would leave a constant some variance
+        return None
     variance = mean((true - (mean(true, w) or 0)) ** 2, w)
     return 1 - (mean((predicted - true) ** 2, w) or 0) / variance if variance else None

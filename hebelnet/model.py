@@ -1,8 +1,10 @@
 """The model: layers, preprocessing and weights, held on the host."""
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from hebelnet.layers.chain import Chain
 from hebelnet.layers.embedding import Embedding
 from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.state import attributes, claim, restore
 from hebelnet.registry import create, describe
 
 
@@ -25,24 +28,26 @@ class NeuralNet:
     """A stack of layers that ends in an output layer. Widths come from the data, at `build`.
 
     The methods that take rows `x` accept whatever `DataProvider` does, or a provider. They run on
-    `device`: by default where x is, in float32 whatever the training's precision.
+    `device`: by default where x is. They compute in float32, or in float64 after fp64 training.
     """
 
     def __init__(
         self, layers: Sequence[Layer], seed: int = 0, *, preprocessing: Preprocessing | None = None
     ) -> None:
-        self.layers = Chain(layers).layers
-        outputs = [layer for layer in self.layers if isinstance(layer, OutputLayer)]
+        layers = Chain(layers).layers
+        outputs = [layer for layer in layers if isinstance(layer, OutputLayer)]
         expected = "a list that ends in its one output layer (softmax, logistic, regression ...)"
-        require(outputs and outputs == self.layers[-1:], "layers", layers, expected)
-        require_count("seed", seed, least=0)
-        require(seed < 2**32, "seed", seed, "below 2**32")
+        require(len(outputs) == 1 and outputs[0] is layers[-1], "layers", layers, expected)
+        require_count("seed", seed, least=0, below=2**32)
+        ok = isinstance(preprocessing, Preprocessing | None)
+        require(ok, "preprocessing", preprocessing, "a Preprocessing")
+        self.layers = claim(layers)
         self.seed = int(seed)
         self.preprocessing = preprocessing or Preprocessing()
         self.target_names: list[str] = []
         self.steps_trained = 0
         self.metadata: dict[str, Any] = {}
-        self._output = outputs[0]
+        self._output = cast(OutputLayer, self.layers[-1])
         self._embedding: Embedding | None = None
         self._built = False
 
@@ -52,19 +57,25 @@ class NeuralNet:
     def build(self, data: Provider) -> None:
         """Fit the preprocessing, learn the targets and draw the first weights, unless done already.
 
-        `train` calls this.
+        `train` calls this. If it fails, the model stays as it was.
         """
-        if self._built:
-            return
+        require(isinstance(data, Provider), "data", type(data), "a provider: DataProvider(x, y)")
         if not len(data):
             raise InputError("there are no training rows")
+        if not self._built:
+            with self._undone_on_error():
+                self._build(data)
+
+    def _build(self, data: Provider) -> None:
+        self.preprocessing = copy.deepcopy(self.preprocessing)  # another model may hold it too
         self.preprocessing.fit(data)
         for rows in each_block(data):
             if not rows.y:
                 raise InputError("the training data has no targets")
             self.target_names = list(rows.y)
             self._output.observe(rows.y)
-        self._lay_out()
+        self._add_embedding()
+        self._network().build(self.preprocessing.width)
         needed = sum(parameter.value.nbytes for parameter in self.parameters().values())
         if needed > 1 << 30 and 3 * needed > (free := make_ops("cpu").free_bytes()):
             raise InputError(
@@ -101,7 +112,7 @@ class NeuralNet:
     def activations(self, x: Any, layer: int, *, device: str | None = None) -> Array:
         """The output of `layers[layer]`."""
         count = len(self.layers)
-        require(-count <= layer < count, "layer", layer, f"from 0 to {count - 1}")
+        require_count("layer", layer, least=-count, below=count)
         depth = layer % count + 1 + (self._embedding is not None)
         return self._runner(x, device).results(lambda z: z, depth)
 
@@ -137,13 +148,29 @@ class NeuralNet:
             yield "embedding", self._embedding
         yield from ((str(i), layer) for i, layer in enumerate(self.layers))
 
+    def _walk(self) -> Iterator[tuple[str, Layer]]:
+        for place, layer in self._named_layers():
+            yield from layer.walk(place)
+
     def _network(self) -> Chain:
         return Chain([layer for _, layer in self._named_layers()])
 
-    def _lay_out(self) -> None:
-        if sizes := self.preprocessing.embedding_sizes:
-            self._embedding = Embedding(sizes, self.preprocessing.embedding_width)
-        self._network().build(self.preprocessing.width)
+    def _add_embedding(self) -> None:
+        sizes = self.preprocessing.embedding_sizes
+        self._embedding = Embedding(sizes, self.preprocessing.embedding_width) if sizes else None
+
+    @contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        """So that a second try is not marked by the classes, counts or widths of the first."""
+        before = [(vars(self), dict(vars(self)))]
+        before += [(vars(layer), attributes(layer)) for _, layer in self._walk()]
+        try:
+            yield
+        except BaseException:
+            for present, kept in before:
+                present.clear()
+                present.update(kept)
+            raise
 
     def _encoded(self, data: Provider) -> EncodedData:
         return EncodedData(data, self.preprocessing, self._output, self.target_names)
@@ -163,7 +190,6 @@ class NeuralNet:
 
     def _state(self) -> checkpoint.Tree:
         self._require_built()
-        layers = [pair for place, layer in self._named_layers() for pair in layer.walk(place)]
         return {
             "layers": describe(self.layers),
             "seed": self.seed,
@@ -173,7 +199,7 @@ class NeuralNet:
             "metadata": self.metadata,
             "fitted": {
                 name: {key: getattr(layer, key) for key in layer.fitted}
-                for name, layer in layers
+                for name, layer in self._walk()
                 if layer.fitted
             },
             "parameters": {name: vars(parameter) for name, parameter in self.parameters().items()},
@@ -183,25 +209,10 @@ class NeuralNet:
         self.preprocessing = Preprocessing.from_state(state["preprocessing"])
         self.target_names = state["target_names"]
         self.steps_trained, self.metadata = state["steps_trained"], state["metadata"]
-        self._restore_fitted(state["fitted"])  # before, since widths follow from the classes
-        self._lay_out()
-        self._restore_fitted(state["fitted"])  # and after, for layers that `build` makes or resets
-        parameters = self.parameters()
-        if odd := parameters.keys() ^ state["parameters"].keys():
-            raise InputError(f"the layers and the stored parameters differ in {sorted(odd)}")
-        for name, parameter in parameters.items():
-            stored = Parameter(**state["parameters"][name])
-            if stored.value.shape != parameter.value.shape:
-                shapes = f"{stored.value.shape}, but its layer needs {parameter.value.shape}"
-                raise InputError(f"parameter {name} has shape {shapes}")
-            vars(parameter).update(vars(stored))
+        stored = {name: Parameter(**own) for name, own in state["parameters"].items()}
+        self._add_embedding()
+        restore(self._named_layers(), self.preprocessing.width, state["fitted"], stored)
         self._built = True
-
-    def _restore_fitted(self, fitted: checkpoint.Tree) -> None:
-        for place, top in self._named_layers():
-            for name, layer in top.walk(place):
-                for key in layer.fitted:
-                    setattr(layer, key, fitted[name][key])
 
 
 def load(path: PathLike) -> NeuralNet:

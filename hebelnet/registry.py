@@ -16,6 +16,8 @@ from hebelnet.errors import InputError, SettingError, suggestion
 # Two tables, so that a built-in name added later cannot displace a user's class of that name.
 _BUILT_IN: dict[str, dict[str, type[Any]]] = {}
 _PLUGINS: dict[str, dict[str, type[Any]]] = {}
+# Users' classes again, by family, name and module, since two modules may choose one name.
+_BY_MODULE: dict[tuple[str, str, str], type[Any]] = {}
 
 
 class Registered:
@@ -34,9 +36,11 @@ class Registered:
             words = re.sub(r"(?<=.)Layer$", "", cls.__name__)
             name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", words).lower()
         cls.type_name = name
-        if name:
-            table = _BUILT_IN if cls._is_built_in() else _PLUGINS
-            table.setdefault(cls.family, {})[name] = cls
+        if name and cls._is_built_in():
+            _BUILT_IN.setdefault(cls.family, {})[name] = cls
+        elif name:
+            _PLUGINS.setdefault(cls.family, {})[name] = cls
+            _BY_MODULE[cls.family, name, cls.__module__] = cls
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -91,13 +95,17 @@ def describe(value: Any) -> Any:
     if isinstance(value, Registered):
         spec = {"family": value.family, "type": value.type_name}
         if not value._is_built_in():
+            if not value.type_name:
+                raise InputError(f"{type(value).__name__} cannot be saved without a name")
             spec["plugin"] = type(value).__module__
         return spec | {"arguments": {k: describe(v) for k, v in value.arguments().items()}}
     if isinstance(value, Mapping):  # as pairs, because keys may be labels and need not be text
         return {"pairs": [[describe(key), describe(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple | range):
         return [describe(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value
+    return describe(value.tolist()) if hasattr(value, "tolist") else value
 
 
 def create(spec: Any) -> Any:
@@ -108,8 +116,9 @@ def create(spec: Any) -> Any:
         return spec
     if "pairs" in spec:
         return {create(key): create(item) for key, item in spec["pairs"]}
-    family, name, plugin = spec["family"], spec["type"], spec.get("plugin")
+    family, name, plugin = spec["family"], spec["type"], spec.get("plugin", "")
     cls = (_PLUGINS if plugin else _BUILT_IN).get(family, {}).get(name)
+    cls = _BY_MODULE.get((family, name, plugin), cls)  # a class may have moved since it was saved
     if cls is None:
         remedy = (
             f"it was defined in {plugin!r}: import that module first, or pass it as --plugin"
@@ -118,3 +127,17 @@ def create(spec: Any) -> Any:
         )
         raise InputError(f"unknown {family} type {name!r}; {remedy}")
     return cls(**{key: create(item) for key, item in spec["arguments"].items()})
+
+
+def anew(value: Any, made: dict[int, Any]) -> Any:
+    """`value` as its constructor first made it. What was shared stays shared, through `made`."""
+    if isinstance(value, Registered):
+        if id(value) not in made:
+            args, kwargs = anew(value._call, made)
+            made[id(value)] = type(value)(*args, **kwargs)
+        return made[id(value)]
+    if type(value) is dict:
+        return {key: anew(item, made) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(anew(item, made) for item in value)
+    return value

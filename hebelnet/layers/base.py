@@ -67,6 +67,8 @@ class Layer(Registered, ABC, name=""):
     fitted: ClassVar[tuple[str, ...]] = ()
     """Attributes, other than parameters, that are learned from data and go into checkpoints."""
 
+    _in_a_model = False
+
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__(name)
         cls.lazy = vars(cls).get("lazy", False)

@@ -14,7 +14,8 @@ from hebelnet.backends.lazy import Shape
 from hebelnet.backends.numpy import NumpyOps
 from hebelnet.errors import InputError, require
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
-from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.parameter import Parameter, require_within_limit
+from hebelnet.registry import anew
 
 
 class Chain(Layer, name=""):
@@ -25,13 +26,18 @@ class Chain(Layer, name=""):
     def __init__(self, layers: Sequence[Layer]) -> None:
         ok = isinstance(layers, Sequence) and all(isinstance(layer, Layer) for layer in layers)
         require(ok, "layers", layers, "a list of layers")
-        self.layers = list(layers)
+        self.layers: list[Layer] = []
+        for layer in layers:  # [layer] * 3 means three layers, each with its own weights
+            repeated = any(layer is earlier for earlier in self.layers)
+            self.layers.append(anew(layer, {}) if repeated else layer)
 
     def build(self, n_in: int) -> int:
+        require_within_limit(n_in)
         for layer in self.layers:
             n_in = layer.build(n_in)
             if not isinstance(n_in, numbers.Integral):
                 raise InputError(f"{type(layer).__name__}.build must return its output's width")
+            require_within_limit(n_in)
         return n_in
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
@@ -60,7 +66,13 @@ def run_forward(layer: Layer, x: Array, ctx: Context) -> tuple[Array, Any]:
         return layer.feed_forward(x, ctx)
     x = ctx.ops.evaluate(x)
     with ctx.ops.eager():
-        return layer.feed_forward(x, ctx)
+        result = layer.feed_forward(x, ctx)
+    if not (_is_pair(result) and len(getattr(result[0], "shape", ())) == 3):
+        raise InputError(
+            f"{type(layer).__name__}.feed_forward must return (output, cache), with an output of "
+            "shape (models, rows, columns)"
+        )
+    return result
 
 
 def run_backward(layer: Layer, df_output: Any, cache: Any, ctx: Context) -> tuple[Any, Gradients]:
@@ -69,7 +81,11 @@ def run_backward(layer: Layer, df_output: Any, cache: Any, ctx: Context) -> tupl
         return layer.backprop(df_output, cache, ctx)
     df_output = ctx.ops.evaluate(df_output)
     with ctx.ops.eager():
-        df_input, gradients = layer.backprop(df_output, cache, ctx)
+        result = layer.backprop(df_output, cache, ctx)
+        if not (_is_pair(result) and isinstance(result[1], dict)):
+            name = type(layer).__name__
+            raise InputError(f"{name}.backprop must return (df_input, {{parameter: gradient}})")
+        df_input, gradients = result
         # Now, in case one reads a parameter that is updated before it.
         return df_input, {p: ctx.ops.evaluate(g) for p, g in gradients.items()}
 
@@ -93,11 +109,21 @@ def with_values(layer: Layer, values: dict[Parameter, Array]) -> Any:
     return copy.deepcopy(layer, {id(p): replace(p, value=value) for p, value in values.items()})
 
 
+def _is_pair(result: object) -> bool:
+    """A bare array must not pass for one: it would unpack along its models axis."""
+    return isinstance(result, tuple) and len(result) == 2
+
+
 def _output_on_sample(layer: Layer, sample: Sample) -> np.ndarray:
+    return run_on_host(layer, sample())
+
+
+def run_on_host(layer: Layer, x: Array) -> np.ndarray:
+    """The output (rows, n_out) for x (rows, n_in), outside training and without a stack."""
     ops = NumpyOps()
     values = {
         p: ops.array(p.value).reshape(stacked_shape(1, p.value.shape))
         for p in layer.parameters().values()
     }
-    output, _ = run_forward(with_values(layer, values), ops.array(sample())[None], Context(ops))
+    output, _ = run_forward(with_values(layer, values), ops.array(x)[None], Context(ops))
     return np.asarray(ops.evaluate(output)[0])

@@ -1,23 +1,24 @@
 """The weights and bias that hidden and output layers share."""
 
 import inspect
-from typing import ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack
 
 import numpy as np
 
 from hebelnet.backends import Array, Product, RowSum
 from hebelnet.errors import (
-    InputError,
     SettingError,
-    require,
+    is_number,
     require_choice,
+    require_flag,
+    require_list,
     require_positive,
     require_range,
     suggestion,
 )
 from hebelnet.layers.base import Gradients, Layer, Sample
 from hebelnet.layers.initializers import INITIALIZERS, InitName
-from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.parameter import Parameter, blank
 
 
 class WeightOptions(TypedDict, total=False):
@@ -64,9 +65,11 @@ class Dense(Layer, name=""):
         if options["max_norm"] is not None:
             require_positive("max_norm", options["max_norm"])
         rates = options["rate_multiplier"]
-        require(np.shape(rates) in ((), (2,)), "rate_multiplier", rates, "a number or a pair")
-        for rate in np.ravel(rates).tolist():
+        pair: Any = [rates] * 2 if is_number(rates) else rates
+        require_list("rate_multiplier", pair, "a number or a pair", length=2)
+        for rate in pair:
             require_range("rate_multiplier", rate)
+        require_flag("frozen", options["frozen"])
         require_choice("init", options["init"], INITIALIZERS)
         require_range("init_scale", options["init_scale"])
 
@@ -78,22 +81,16 @@ class Dense(Layer, name=""):
     def build_weights(self, n_in: int, n_out: int) -> None:
         o = self.options
         weights_rate, bias_rate = np.broadcast_to(o["rate_multiplier"], 2).tolist()
-        try:  # zeros take no memory until written, so the model's size can be checked first
-            weights = np.zeros((n_in, n_out), np.float32)
-        except (MemoryError, ValueError) as error:
-            message = f"a layer of {n_in:,} x {n_out:,} weights is too large for the memory"
-            raise InputError(message) from error
         self.weights = Parameter(
-            weights,
+            blank(n_in, n_out),
             rate_multiplier=weights_rate,
             l1=o["l1"],
             l2=o["l2"],
             max_norm=o["max_norm"],
             frozen=o["frozen"],
         )
-        bias = np.zeros(n_out, np.float32)
         self.bias = Parameter(
-            bias, rate_multiplier=bias_rate, decay_multiplier=0.0, frozen=o["frozen"]
+            blank(n_out), rate_multiplier=bias_rate, decay_multiplier=0.0, frozen=o["frozen"]
         )
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
-from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.parameter import Parameter, blank
 
 
 class Embedding(Layer, name=""):
@@ -23,7 +23,7 @@ class Embedding(Layer, name=""):
     def build(self, n_in: int) -> int:
         self.numbers = n_in - len(self.sizes)
         # One table for all columns, each with its own range of rows.
-        self.table = Parameter(np.zeros((sum(self.sizes), self.width), np.float32))
+        self.table = Parameter(blank(sum(self.sizes), self.width))
         self.offsets = Parameter(np.cumsum([0.0, *self.sizes[:-1]]), frozen=True)
         return self.numbers + len(self.sizes) * self.width
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.errors import InputError, listing, require, require_range
+from hebelnet.errors import InputError, listing, require, require_list, require_range
 
 Label = str | int | float | bool
 ClassWeights = Mapping[Label, float] | Literal["balanced"] | None
@@ -31,20 +31,24 @@ def _plain(label: Any) -> Label | None:
         return None
     if isinstance(label, bytes):
         return label.decode()
-    return label if isinstance(label, Label) else str(label)
+    if isinstance(label, Label):
+        return label
+    return None if str(label) in ("<NA>", "NaT") else str(label)  # pandas' missing values
 
 
 class Labels:
     """The part of a classifying layer that knows its classes, their counts and their weights."""
 
     def __init__(self, classes: Sequence[Label] | None, class_weights: ClassWeights) -> None:
-        self.classes: list[Label] = [] if classes is None else np.array(classes, object).tolist()
+        self.classes: list[Label] = []
+        if classes is not None:
+            expected = "a list of two or more different labels"
+            require_list("classes", classes, expected)
+            self.classes = [label for label in map(_plain, classes) if label is not None]
+            require(len(set(self.classes)) == len(classes) > 1, "classes", classes, expected)
         self.classes_given = classes is not None
         self.counts: list[float] = [0.0] * len(self.classes)
         self.class_weights = class_weights
-        if classes is not None:
-            ok = len(set(self.classes)) == len(self.classes) > 1
-            require(ok, "classes", classes, "two or more different labels")
         if isinstance(class_weights, Mapping):
             for weight in class_weights.values():
                 require_range("class_weights", weight)
@@ -72,8 +76,12 @@ class Labels:
 
     def count_shares(self, shares: np.ndarray) -> None:
         """For one-hot or soft targets (rows, classes), whose classes are the column numbers."""
-        if not self.classes:
-            self.classes, self.counts = list(range(shares.shape[1])), [0.0] * shares.shape[1]
+        if not self.classes_given:
+            counts = dict(zip(self.classes, self.counts, strict=True))
+            if odd := counts.keys() - range(shares.shape[1]):
+                raise InputError(f"the targets mix probabilities with the label {listing(odd)}")
+            self.classes = list(range(shares.shape[1]))
+            self.counts = [counts.get(label, 0.0) for label in self.classes]
         if shares.shape[1] != len(self.classes):
             raise InputError(f"{shares.shape[1]} target columns for {len(self.classes)} classes")
         self.counts = (np.nansum(shares, axis=0) + self.counts).tolist()

@@ -65,7 +65,7 @@ class LogisticLayer(Head, Labels):
     def observe(self, y: Targets) -> None:
         matrix = as_matrix(y)
         self.columns = matrix.shape[1]
-        if _are_soft(matrix):
+        if self._are_soft(matrix):
             self.count_shares(np.stack([1 - matrix.ravel(), matrix.ravel()], axis=1))
         else:
             self.count_labels(matrix)
@@ -88,7 +88,7 @@ class LogisticLayer(Head, Labels):
         matrix = as_matrix(y)
         if matrix.shape[1] != self.columns:
             raise InputError(f"{matrix.shape[1]} target columns, but the model has {self.columns}")
-        t = matrix.astype(float) if _are_soft(matrix) else self.codes(matrix)
+        t = matrix.astype(float) if self._are_soft(matrix) else self.codes(matrix)
         negative, positive = self.weight_of_each_class()
         weights = negative + (positive - negative) * np.nan_to_num(t[:, :1])
         return t, weights * ~np.isnan(t).all(axis=1, keepdims=True)
@@ -102,7 +102,7 @@ class LogisticLayer(Head, Labels):
             entropy = (metrics.entropy_terms(t) + metrics.entropy_terms(1 - t)).sum(axis=1)
             return metrics.mean(self.row_losses(z, targets)[:, 0] - entropy, rows)
 
-        measures: Measures = {
+        return {
             "error": lambda: metrics.mean(predicted != true, cells),
             "log_loss": lambda: metrics.mean(self.row_losses(z, targets)[:, 0], rows),
             "kl_error": kl_error,
@@ -111,10 +111,10 @@ class LogisticLayer(Head, Labels):
             "classes": lambda: self.classes,
             "confusion": lambda: metrics.confusion(predicted, true, cells, 2),
         }
-        return measures
 
-
-def _are_soft(matrix: np.ndarray) -> bool:
-    if matrix.dtype.kind != "f":
-        return False
-    return bool(((matrix > 0) & (matrix < 1)).any() and not ((matrix < 0) | (matrix > 1)).any())
+    def _are_soft(self, matrix: np.ndarray) -> bool:
+        """Whether these targets are probabilities and not labels."""
+        if matrix.dtype.kind != "f" or ((matrix < 0) | (matrix > 1)).any():
+            return False
+        labels = [0, 1, *(label for label in self.classes if not isinstance(label, str))]
+        return bool((~np.isin(matrix, np.array(labels, matrix.dtype)) & ~np.isnan(matrix)).any())

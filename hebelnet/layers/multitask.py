@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.errors import InputError, listing, require, require_range
+from hebelnet.errors import InputError, listing, require, require_list, require_range
 from hebelnet.layers.base import Context, Gradients, Layer
-from hebelnet.layers.chain import merge, run_backward, run_forward
+from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.output import Head, Measures, OutputLayer, Targets, run_loss
 
 
@@ -32,15 +32,20 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         task_weights: Sequence[float] | None = None,
         targets: Sequence[str | Sequence[str]] | None = None,
     ) -> None:
-        self.heads = [head for head in heads if isinstance(head, Head)]
         expected = "a list of output layers, such as softmax, logistic and regression"
-        require(0 < len(self.heads) == len(heads), "heads", heads, expected)
+        require_list("heads", heads, expected)
+        require(all(isinstance(head, Head) for head in heads), "heads", heads, expected)
+        self.heads = cast(list[Head], Chain(heads).layers)
+        for key, given in ("task_weights", task_weights), ("targets", targets):
+            if given is not None:
+                require_list(key, given, f"a list as long as the {len(heads)} heads", len(heads))
         self.task_weights = [1.0] * len(heads) if task_weights is None else list(task_weights)
-        for key, given in ("task_weights", self.task_weights), ("targets", targets or heads):
-            require(len(given) == len(heads), key, given, f"as many as the {len(heads)} heads")
         for weight in self.task_weights:
             require_range("task_weights", weight)
-        self.tasks = [[name] if isinstance(name, str) else list(name) for name in targets or ()]
+        require(any(self.task_weights), "task_weights", task_weights, "above 0 for some head")
+        named = [] if targets is None else targets
+        self.tasks = [[str(name) for name in np.ravel(columns)] for columns in named]
+        require(all(self.tasks), "targets", targets, "at least one column for each head")
         self.target_widths: list[int] = []
 
     def build(self, n_in: int) -> int:

@@ -1,10 +1,17 @@
 """A learned array, and how it is to be updated."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from hebelnet.backends import Array
+from hebelnet.errors import InputError, require_flag, require_positive, require_range
+
+_largest: ContextVar[float] = ContextVar("largest", default=math.inf)
 
 
 @dataclass(eq=False)
@@ -31,6 +38,36 @@ class Parameter:
     def __post_init__(self) -> None:
         if isinstance(self.value, int | float | list | tuple | np.generic):
             self.value = np.asarray(self.value, dtype=float)
+        for key in "rate_multiplier", "decay_multiplier", "l1", "l2":
+            require_range(key, getattr(self, key))
+        if self.max_norm is not None:
+            require_positive("max_norm", self.max_norm)
+        require_flag("frozen", self.frozen)
 
-    def options(self) -> dict[str, float | bool | None]:
-        return {key: option for key, option in vars(self).items() if key != "value"}
+
+def blank(*shape: int) -> np.ndarray:
+    """Zeros for `build`. They take no memory until written, so a model can be sized up first."""
+    require_within_limit(*shape)
+    try:
+        return np.zeros(shape, np.float32)
+    except (MemoryError, ValueError) as error:
+        raise InputError(f"the model is too large: a layer has {_times(shape)} weights") from error
+
+
+@contextmanager
+def size_limit(elements: int) -> Iterator[None]:
+    """In this context no layer may be wider, or ask `blank` for more: a file could say anything."""
+    token = _largest.set(elements)
+    try:
+        yield
+    finally:
+        _largest.reset(token)
+
+
+def require_within_limit(*shape: int) -> None:
+    if math.prod(map(int, shape)) > _largest.get():
+        raise InputError(f"a layer declares a size of {_times(shape)}, more than the file holds")
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return " x ".join(f"{n:,}" for n in shape)

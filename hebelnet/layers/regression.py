@@ -7,7 +7,14 @@ import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array, row_sum
-from hebelnet.errors import InputError, require, require_choice, require_positive
+from hebelnet.errors import (
+    InputError,
+    is_number,
+    require,
+    require_choice,
+    require_flag,
+    require_positive,
+)
 from hebelnet.layers import regression_losses as losses
 from hebelnet.layers.base import Context
 from hebelnet.layers.dense import WeightOptions
@@ -48,17 +55,18 @@ class LinearRegressionLayer(Head, name="regression"):
         super().__init__(**options)
         require_choice("loss", loss, get_args(LossName))
         require_positive("delta", delta)
-        require(0 < quantile < 1, "quantile", quantile, "between 0 and 1")
+        require(is_number(quantile) and 0 < quantile < 1, "quantile", quantile, "between 0 and 1")
+        require_flag("standardize", standardize)
         require(delta == 1 or loss == "huber", "delta", delta, "left out unless loss is huber")
         unused = quantile != 0.5 and loss != "quantile"
         require(not unused, "quantile", quantile, "left out unless loss is quantile")
         self.loss_name, self.standardize = loss, standardize
-        self.shape = float(delta if loss == "huber" else quantile)
+        self.loss_shape = float(delta if loss == "huber" else quantile)
         self.count = self.mean = self.squares = np.zeros(1)
         self.flat = True
 
     def loss(self, z: Any, targets: Array, shares: Array, ctx: Context) -> tuple[Array, Array]:
-        args = over_known_cells, getattr(losses, self.loss_name), targets, self.shape, shares
+        args = over_known_cells, getattr(losses, self.loss_name), targets, self.loss_shape, shares
         if self.loss_name != "gaussian":
             row_losses, df_z = ctx.ops.map(*args, z, narrow=True)
             return row_losses, df_z

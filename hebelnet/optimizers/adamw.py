@@ -3,7 +3,7 @@
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.errors import require, require_positive, require_range
+from hebelnet.errors import require_list, require_positive, require_range
 from hebelnet.optimizers.base import Coefficients, Optimizer, State
 from hebelnet.optimizers.schedules import Clock, Schedule
 
@@ -27,11 +27,11 @@ class AdamW(Optimizer, name="adamw"):
         clip_norm: float | None = None,
     ) -> None:
         super().__init__(learning_rate, weight_decay, clip_norm)
-        require(np.shape(betas) == (2,), "betas", betas, "a pair of numbers")
+        require_list("betas", betas, "a pair of numbers", length=2)
         for beta in betas:
             require_range("betas", beta, below=1)
         require_positive("eps", eps)
-        self.betas, self.eps = betas, eps
+        self.betas, self.eps = (float(betas[0]), float(betas[1])), eps
 
     def coefficients(self, clock: Clock) -> dict[str, np.ndarray]:
         (beta1, beta2), t = self.betas, clock.steps + 1.0

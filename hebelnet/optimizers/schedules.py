@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hebelnet.errors import require, require_choice, require_positive, require_range
+from hebelnet.errors import require, require_choice, require_list, require_positive, require_range
 from hebelnet.registry import Registered
 
 Per = Literal["step", "epoch"]
@@ -45,19 +45,27 @@ def values_at(setting: float | Schedule, clock: Clock) -> np.ndarray:
     if not isinstance(setting, Schedule):
         return np.full(len(clock.steps), float(setting))
     if setting.per == "epoch":
-        return setting.at(clock.steps // clock.steps_per_epoch, clock.epochs)
-    return setting.at(clock.steps, clock.steps_per_epoch * clock.epochs)
+        values = setting.at(clock.steps // clock.steps_per_epoch, clock.epochs)
+    else:
+        values = setting.at(clock.steps, clock.steps_per_epoch * clock.epochs)
+    return np.full(len(clock.steps), values, float)
 
 
 def require_setting(key: str, setting: float | Schedule, below: float = math.inf) -> None:
-    for value in setting.extremes() if isinstance(setting, Schedule) else [setting]:
-        require_range(key, value, below=below)
+    """A number, or a schedule, that is at least 0 and stays below `below`."""
+    if not isinstance(setting, Schedule):
+        require_range(key, setting, below=below)
+        return
+    ok = all(value >= 0 and (value < below or below == math.inf) for value in setting.extremes())
+    bound = f" and below {below:g}" * (below < math.inf)
+    require(ok, key, setting, f"a schedule that stays at least 0{bound}")
 
 
 class Constant(Schedule):
     """The same as the plain number."""
 
     def __init__(self, value: float) -> None:
+        require_range("value", value)
         self.value = value
 
     def at(self, t: np.ndarray, total: int) -> np.ndarray:
@@ -72,6 +80,7 @@ class Exponential(Schedule):
 
     def __init__(self, start: float, decay: float, per: Per = "epoch") -> None:
         super().__init__(per)
+        require_range("start", start)
         require_positive("decay", decay)
         self.start, self.decay = start, decay
 
@@ -79,7 +88,7 @@ class Exponential(Schedule):
         return np.asarray(self.start * float(self.decay) ** t)
 
     def extremes(self) -> Sequence[float]:
-        return [self.start]
+        return [self.start, math.inf if self.decay > 1 else 0]
 
 
 class Linear(Schedule):
@@ -89,6 +98,8 @@ class Linear(Schedule):
         self, start: float, end: float, duration: float | None = None, per: Per = "step"
     ) -> None:
         super().__init__(per)
+        require_range("start", start)
+        require_range("end", end)
         if duration is not None:
             require_positive("duration", duration)
         self.start, self.end, self.duration = start, end, duration
@@ -106,9 +117,13 @@ class PiecewiseLinear(Schedule):
 
     def __init__(self, points: Sequence[tuple[float, float]], per: Per = "step") -> None:
         super().__init__(per)
-        pairs = len(points) > 0 and all(np.shape(point) == (2,) for point in points)
-        rising = pairs and all(a[0] < b[0] for a, b in pairwise(points))
-        require(rising, "points", points, "(time, value) pairs with rising times")
+        expected = "(time, value) pairs with rising times"
+        require_list("points", points, expected)
+        for point in points:
+            require_list("points", point, expected, length=2)
+            for number in point:
+                require_range("points", number)
+        require(all(a[0] < b[0] for a, b in pairwise(points)), "points", points, expected)
         self.points = points
 
     def at(self, t: np.ndarray, total: int) -> np.ndarray:
@@ -125,11 +140,13 @@ class Cosine(Schedule):
         self, peak: float, warmup: float = 0.0, end: float = 0.0, per: Per = "step"
     ) -> None:
         super().__init__(per)
+        require_range("peak", peak)
         require_range("warmup", warmup, below=1)
+        require_range("end", end)
         self.peak, self.warmup, self.end = peak, warmup, end
 
     def at(self, t: np.ndarray, total: int) -> np.ndarray:
-        rise = min(math.ceil(self.warmup * total), total - 1)
+        rise = min(math.ceil(round(self.warmup * total, 6)), total - 1)  # 0.07 * 100 is above 7
         fall = (1 + np.cos(np.pi * (t - rise) / (total - rise))) / 2
         rising = self.peak * (t + 1) / (rise + 1)  # from above 0, so that no step is wasted
         return np.asarray(np.where(t < rise, rising, self.end + (self.peak - self.end) * fall))

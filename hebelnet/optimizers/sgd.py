@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.errors import require
+from hebelnet.errors import require, require_flag
 from hebelnet.optimizers.base import Coefficients, Optimizer, State
 from hebelnet.optimizers.schedules import Clock, Schedule, require_setting, values_at
 
@@ -27,6 +27,7 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(learning_rate, weight_decay, clip_norm)
         require_setting("momentum", momentum, below=1)
+        require_flag("nesterov", nesterov)
         require(momentum or not nesterov, "momentum", momentum, "above 0 when nesterov is set")
         self.momentum, self.nesterov = momentum, nesterov
         self.slots = ("velocity",) if momentum else ()

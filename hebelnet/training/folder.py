@@ -2,18 +2,27 @@
 
 import csv
 import io
+import json
 import logging
+import os
 import time
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hebelnet import checkpoint
 from hebelnet.backends import Array
-from hebelnet.errors import InputError
+from hebelnet.backends.arrays import as_host_array
+from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike, replacing
 from hebelnet.model import NeuralNet
+from hebelnet.registry import describe
 from hebelnet.training.history import History
+from hebelnet.training.members import Members
+from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
 from hebelnet.training.streaming import StreamedFeed
 
@@ -22,13 +31,12 @@ log = logging.getLogger("hebelnet")
 
 
 class RunFolder:
-    """last.h5 alone is enough to resume: best.h5 and history.csv are rewritten from it.
+    """last.h5 alone is enough to resume: best.h5 and history.csv are rewritten from it."""
 
-    `recipe` holds whatever a resumed run must have in common with the first.
-    """
-
-    def __init__(self, path: PathLike, resume: bool, recipe: dict[str, Any]) -> None:
-        self.path, self.recipe = Path(path), recipe
+    def __init__(self, path: PathLike, resume: bool, members: Members, policy: Policy) -> None:
+        require(isinstance(path, str | os.PathLike), "out", path, "the path of a folder")
+        require(len(members.models) == 1, "out", path, "left out for a list of models")
+        self.path, self.recipe = Path(path), _recipe(members, policy)
         self.last, self.best = self.path / "last.h5", self.path / "best.h5"
         if not resume and (self.last.exists() or self.best.exists()):
             raise InputError(f"{path} already holds a run; resume it, or choose another folder")
@@ -36,51 +44,63 @@ class RunFolder:
         if resume and not self.resuming and self.best.exists():
             raise InputError(f"{path} has a best.h5 but no last.h5 to resume from")
         self.saved: dict[str, Any] = {}
+        self.streamed = False
         self.next_save = 0.0
         self.saved_best = -1
 
     def restore_model(self, model: NeuralNet) -> None:
         with checkpoint.reading(self.last, "model", "training") as tree:
-            self.saved = tree["training"]
+            if "training" not in tree:
+                raise InputError("it holds a model, but no run to resume")
+            self.saved, self.streamed = tree["training"], tree["training"]["streamed"]
             for key, value in self.recipe.items():
                 if self.saved["recipe"].get(key, value) != value:
-                    raise InputError(f"the run was begun with other {key}; resume it as it was")
+                    raise InputError(f"the run was begun with {key}; resume it as it was")
             metadata = model.metadata
             model._restore(tree["model"])
             model.metadata |= metadata
             model.steps_trained = self.saved["steps_before"]
 
-    def restore_run(self, run: Run) -> None:
+    def begin(self, run: Run) -> None:
+        """Make the folder, and put the run where last.h5 left it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {self.path}: {error.strerror}") from error
+        if self.resuming:
+            self._restore_run(run)
+        self.next_save = time.monotonic() + SAVE_SECONDS
+
+    def _restore_run(self, run: Run) -> None:
         saved = self.saved
+        if not np.allclose(saved["first_rows"], _first_rows(run), rtol=1e-5):
+            raise InputError(f"the run in {self.path} was begun with other training rows")
         if saved["epoch"] + (saved["step"] > 0) > run.policy.epochs:
             raise InputError(f"epochs is {run.policy.epochs}, but the run is past that already")
         run.epoch, run.step, run.sums = saved["epoch"], saved["step"], saved["sums"]
-        run.loss_limits = saved["loss_limits"]
+        run.limits[0].limit = saved["loss_limit"]
         place = {"device": run.ops.device, "engine": run.ops.engine}
         run.histories = [History(**saved["history"] | place)]
         for name, array in _arrays(run).items():
             run.ops.assign(array, saved["arrays"][name][None])
         log.info("resuming after epoch %d", run.epoch)
 
-    def save_if_due(self, run: Run, steps_before: int) -> None:
-        first = run.epoch == 1 and run.step == 0
-        if not self.next_save:
-            self.next_save = time.monotonic() + SAVE_SECONDS
-        if first or time.monotonic() > self.next_save:
-            self.save(run, steps_before)
+    def save_if_due(self, run: Run) -> None:
+        if run.done == 1 or time.monotonic() > self.next_save:
+            self.save(run)
 
-    def save(self, run: Run, steps_before: int) -> None:
+    def save(self, run: Run) -> None:
         began, model, history = time.monotonic(), run.models[0], run.histories[0]
-        self.path.mkdir(parents=True, exist_ok=True)
         run.pull([0])
         training = {
             "recipe": self.recipe,
-            "steps_before": steps_before,
+            "first_rows": _first_rows(run),
+            "steps_before": run.steps_before[0],
             "streamed": isinstance(run.engine.feed, StreamedFeed),
             "epoch": run.epoch,
             "step": run.step,
             "sums": run.sums,
-            "loss_limits": run.loss_limits,
+            "loss_limit": run.limits[0].limit,
             "history": asdict(history),
             "arrays": {name: run.ops.to_host(array)[0] for name, array in _arrays(run).items()},
         }
@@ -93,6 +113,38 @@ class RunFolder:
             file.write(_as_csv(history).encode())
         # A large model is saved less often, so that saving takes a tenth of the time at most.
         self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
+
+
+def _recipe(members: Members, policy: Policy) -> dict[str, Any]:
+    """What a resumed run must have in common with the first, by the words for a difference."""
+    model, data = members.models[0], members.data[0]
+    return {
+        "other layers": _digest(model.layers),
+        "other optimizer settings": _digest(members.optimizers[0]),
+        "another seed": model.seed,
+        "another monitor": policy.monitor,
+        "another patience": policy.patience,
+        "another validate_every": policy.validate_every,
+        "another batch_size": data.batch_size,
+        "another shuffle": data.shuffle,
+        "other training rows": len(data),
+        "other validation rows": sum(map(len, members.validation)),
+    }
+
+
+def _digest(value: object) -> int:
+    def listed(item: object) -> object:
+        if not isinstance(item, np.ndarray):
+            raise InputError(f"cannot save the argument {item!r}: use numbers, text and lists")
+        return item.tolist()
+
+    return zlib.crc32(json.dumps(describe(value), default=listed).encode())
+
+
+def _first_rows(run: Run) -> list[float]:
+    """Sums that tell data sets apart, but bear another machine's rounding, as no hash would."""
+    parts = map(as_host_array, run.limits[0].probe[:3])
+    return [float(np.nansum(abs(a), axis=1, dtype=float) @ np.arange(1, len(a) + 1)) for a in parts]
 
 
 def _arrays(run: Run) -> dict[str, Array]:
@@ -110,8 +162,7 @@ def _arrays(run: Run) -> dict[str, Array]:
 
 def _as_csv(history: History) -> str:
     text = io.StringIO()
-    columns = list({name: None for row in history.rows for name in row}) or ["epoch"]
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer = csv.DictWriter(text, list(history) or ["epoch"], lineterminator="\n")
     writer.writeheader()
     writer.writerows(history.rows)
     return text.getvalue()

@@ -1,7 +1,7 @@
 """The record of a run, and what a callback is told."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from hebelnet.metrics import HIGHER_IS_BETTER
@@ -29,20 +29,25 @@ class History:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __iter__(self) -> Iterator[str]:
+        """The names of the columns."""
+        return iter({name: None for row in self.rows for name in row})
+
     def __getitem__(self, column: str) -> list[float | None]:
-        if not any(column in row for row in self.rows):
-            raise KeyError(column)
+        if column not in self:
+            raise KeyError(f"{column!r} is not among the columns {list(self)}")
         return [row.get(column) for row in self.rows]
 
     def _improves(self, monitor: str) -> bool:
-        """Whether the last epoch is strictly better than the best one before it."""
+        """Whether the last epoch beats the best one before it, or that one has no score."""
         sign = -1 if monitor.rpartition(".")[2] in HIGHER_IS_BETTER else 1
 
         def cost(epoch: int) -> float:
             value = self.rows[epoch - 1].get(f"val_{monitor}")
             return math.inf if value is None else sign * value
 
-        return not self.best_epoch or cost(len(self)) < cost(self.best_epoch)
+        best = cost(self.best_epoch) if self.best_epoch else math.inf
+        return cost(len(self)) < best or not best < math.inf
 
 
 @dataclass

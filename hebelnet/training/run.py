@@ -5,35 +5,24 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array
-from hebelnet.errors import DivergedError
+from hebelnet.errors import DivergedError, InputError
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers.schedules import values_at
 from hebelnet.stack import Weights
+from hebelnet.training.divergence import LossLimit
 from hebelnet.training.engine import Engine
-from hebelnet.training.history import Callback, Epoch, History, Row
+from hebelnet.training.history import Epoch, History, Row
+from hebelnet.training.policy import Policy
 from hebelnet.training.progress import Progress
 from hebelnet.training.validation import Validator
 
 log = logging.getLogger("hebelnet")
-
-
-@dataclass(frozen=True)
-class Policy:
-    """See `train`."""
-
-    epochs: int
-    monitor: str
-    patience: int | None
-    restore_best: bool
-    validate_every: int
-    callbacks: Sequence[Callback]
 
 
 class Run:
@@ -45,11 +34,13 @@ class Run:
         engine: Engine,
         validator: Validator | None,
         policy: Policy,
-        loss_limits: np.ndarray,
+        limits: Sequence[LossLimit],
     ) -> None:
         self.models, self.engine, self.validator, self.policy = models, engine, validator, policy
         self.ops, self.stack = engine.ops, engine.stack
-        self.loss_limits = loss_limits
+        self.limits = limits
+        self.steps_before = [model.steps_trained for model in models]
+        self.between_legs = True
         self.histories = [History(device=self.ops.device, engine=self.ops.engine) for _ in models]
         self.epoch = self.step = 0  # those completed; steps count within the epoch
         self.sums = np.zeros((2, len(models), len(engine.head.task_weights)))
@@ -67,21 +58,28 @@ class Run:
     def finished(self) -> bool:
         return self.epoch >= self.policy.epochs or not self.active
 
+    @property
+    def done(self) -> float:
+        """Epochs so far, with the fraction of this one."""
+        return self.epoch + self.step / int(self.engine.feed.steps_per_epoch.max())
+
     def advance(self, progress: Progress) -> None:
         """Run one leg, and if that ends the epoch, close it."""
         began, feed = time.perf_counter(), self.engine.feed
         active = np.isin(range(len(self.models)), self.active)
         span = feed.span(self.epoch, self.step)
+        self.between_legs = False
         n_steps, sums = self.engine.run(self.epoch, span, self.step, active)
         self.step, self.sums = self.step + n_steps, self.sums + sums
         losses = self._mean_losses(sums)
         for m in self.active:
-            if not losses[m] <= self.loss_limits[m]:
+            if not self.limits[m].allows(losses[m]):
                 self._diverge(m, self.epoch + 1, f"the loss is {losses[m]:.3g}")
-        steps = int(feed.steps_per_epoch.max())
-        figures = _averaged([{"train_loss": self._mean_losses(self.sums)[m]} for m in self.active])
-        progress.update(self.epoch + self.step / steps, self.epoch + 1, figures)
-        rows = self._end_epoch() if self.step == steps else {}
+        losses = self._mean_losses(self.sums)
+        figures = _averaged([{"train_loss": losses[m]} for m in self.active])
+        progress.update(self.done, self.epoch + 1, figures)
+        rows = self._end_epoch() if self.step == feed.steps_per_epoch.max() else {}
+        self.between_legs = True
         for history in self.histories:
             history.seconds += time.perf_counter() - began
         if rows:
@@ -89,18 +87,39 @@ class Run:
             self._call_back(rows)
 
     def pull(self, members: Sequence[int], best: bool = False) -> None:
-        """Give these models their present weights, or their best ones where they have any."""
-        with_best = [m for m in members if best and self.best and self.histories[m].best_epoch]
-        others = [m for m in members if m not in with_best and not self.histories[m].diverged]
-        broken = self.stack.pull(self.best, with_best) if with_best else []
-        broken += self.stack.pull(self.engine.updater.model_weights(), others) if others else []
-        for m in broken:
-            self._diverge(m, self.epoch + (self.step > 0), "the weights are no longer finite")
+        """Give these models their present weights, or their best ones where they have any.
+
+        A model never gets weights that have blown up; it keeps those that it had.
+        """
+        lost = [m for m in members if self.histories[m].diverged]
+        judged = [m for m in members if self.best and self.histories[m].best_epoch]
+        with_best = [m for m in judged if best or m in lost]
+        if others := [m for m in members if m not in with_best and m not in lost]:
+            self._hand_over(self.engine.updater.model_weights(), others)
+        if with_best:
+            self._hand_over(self.best, with_best)
+
+    def _hand_over(self, weights: Weights, members: Sequence[int]) -> None:
+        had = {m: [(p, p.value) for p in self.models[m].parameters().values()] for m in members}
+        not_finite = self.stack.pull(weights, members)
+        for m in members:
+            loss = math.nan if m in not_finite else self.limits[m].probe_loss()
+            if self.limits[m].allows(loss):
+                per_epoch = int(self.engine.feed.steps_per_epoch[m])
+                steps = per_epoch * len(self.histories[m]) + min(self.step, per_epoch)
+                self.models[m].steps_trained = self.steps_before[m] + steps
+                continue
+            for parameter, value in had[m]:
+                parameter.value = value
+            if not self.histories[m].diverged:
+                self._diverge(m, math.ceil(self.done), f"the loss is {loss:.3g}")
 
     def _end_epoch(self) -> dict[int, Row]:
         losses, last = self._mean_losses(self.sums), np.array([self.step])
         rows: dict[int, Row] = {}
         for m in self.active:
+            if not self.sums[1, m].any():
+                raise InputError("no training row has both a target and a weight above 0")
             clock = self.engine.clock(m, self.epoch, last)
             rate = float(values_at(self.engine.optimizers[m].learning_rate, clock)[0])
             rows[m] = {"epoch": self.epoch + 1, "learning_rate": rate, "train_loss": losses[m]}
@@ -126,6 +145,10 @@ class Run:
         improved = np.zeros(self.improved.shape)
         for m in self.active:
             history = self.histories[m]
+            undefined = history.rows[-1][f"val_{self.policy.monitor}"] is None
+            if undefined and not history.best_epoch:
+                message = "%s is undefined on the validation rows; the latest epoch counts as best"
+                log.warning(message, self.policy.monitor)
             if history._improves(self.policy.monitor):
                 history.best_epoch, improved[m] = self.epoch, 1
             elif self.epoch - history.best_epoch >= (self.policy.patience or math.inf):
@@ -142,8 +165,11 @@ class Run:
     def _call_back(self, rows: dict[int, Row]) -> None:
         for m, row in rows.items():
             event = Epoch(self.epoch, dict(row), m, functools.partial(self._fetch, m))
-            for callback in self.policy.callbacks:
-                callback(event)
+            try:
+                for callback in self.policy.callbacks:
+                    callback(event)
+            finally:  # an event that is kept must not overwrite the model's weights later on
+                event._fetch = functools.partial(self.models.__getitem__, m)
             self.histories[m].stopped_early |= event._stop
 
     def _fetch(self, member: int) -> NeuralNet:

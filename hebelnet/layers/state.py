@@ -1,0 +1,79 @@
+"""What layers hold besides their arguments: keeping it apart, undoing it and restoring it."""
+
+import copy
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hebelnet.errors import InputError, listing
+from hebelnet.layers.base import Layer
+from hebelnet.layers.chain import Chain
+from hebelnet.layers.parameter import Parameter, size_limit
+from hebelnet.registry import anew
+
+FREE_SIZE = 1 << 20  # a checkpoint may declare this width or size however little it holds
+log = logging.getLogger("hebelnet")
+
+
+def claim(layers: Iterable[Layer]) -> list[Layer]:
+    """The layers for a new model: these, but new ones in place of any that a model holds."""
+    made: dict[int, Any] = {}
+    own = []
+    for i, layer in enumerate(layers):
+        taken = any(inner._in_a_model for _, inner in layer.walk())
+        if taken and layer.parameters():
+            log.warning(
+                "layer %d belongs to another model, so this one gets a new layer with fresh "
+                "weights; to carry weights over, copy them through parameters()",
+                i,
+            )
+        own.append(anew(layer, made) if taken else layer)
+    for layer in own:
+        for _, inner in layer.walk():
+            inner._in_a_model = True
+    return own
+
+
+def attributes(layer: Layer) -> dict[str, Any]:
+    """A record of them that `observe` and `build` will not change."""
+    return {k: copy.deepcopy(v) if k in layer.fitted else v for k, v in vars(layer).items()}
+
+
+def restore(
+    layers: Iterable[tuple[str, Layer]],
+    width: int,
+    fitted: Mapping[str, Mapping[str, Any]],
+    stored: Mapping[str, Parameter],
+) -> None:
+    """Build the named layers for inputs `width` wide, and give them what a checkpoint holds.
+
+    One at a time, so that a size which the stored arrays do not bear out goes no further.
+    """
+    unused = set(stored)
+    with size_limit(max(FREE_SIZE, sum(p.value.size for p in stored.values()))):
+        for place, layer in layers:
+            _set_fitted(layer, place, fitted)  # before, since widths follow from the classes
+            width = Chain([layer]).build(width)
+            _set_fitted(layer, place, fitted)  # and after, for layers that `build` makes or resets
+            for key, parameter in layer.parameters().items():
+                _fill(parameter, f"{place}.{key}", stored)
+                unused.discard(f"{place}.{key}")
+    if unused:
+        raise InputError(f"no layer takes the stored parameter {listing(sorted(unused))}")
+
+
+def _set_fitted(top: Layer, place: str, fitted: Mapping[str, Mapping[str, Any]]) -> None:
+    for name, layer in top.walk(place):
+        for key in layer.fitted:
+            setattr(layer, key, fitted[name][key])
+
+
+def _fill(parameter: Parameter, name: str, stored: Mapping[str, Parameter]) -> None:
+    if name not in stored:
+        raise InputError(f"parameter {name} is missing")
+    found, needed = stored[name].value, parameter.value.shape
+    if found.shape != needed:
+        raise InputError(f"parameter {name} has shape {found.shape}, not its layer's {needed}")
+    if found.dtype.kind != "f":
+        raise InputError(f"parameter {name} holds {found.dtype}, not floats")
+    vars(parameter).update(vars(stored[name]))

@@ -1,0 +1,47 @@
+"""Telling a loss that has blown up from one that is merely large."""
+
+import math
+
+import numpy as np
+
+from hebelnet.data.provider import each_block
+from hebelnet.encoded import EncodedData
+from hebelnet.inference import Runner
+from hebelnet.layers.chain import Chain, run_on_host, with_values
+
+FACTOR = 1e3  # a loss this many times the first one, or 1, counts as diverged
+PROBE_ROWS = 64
+
+
+class LossLimit:
+    """The highest loss that is plausible for one model, judged by its starting weights."""
+
+    def __init__(self, network: Chain, data: EncodedData, device: str) -> None:
+        self.network, self.data, self.device = network, data, device
+        self.probe = data.read(0, min(len(data), PROBE_ROWS))
+        self.start = {p: p.value for p in network.parameters().values()}
+        self.limit = FACTOR * max(1.0, self.probe_loss())
+        self.thorough = False
+
+    def probe_loss(self) -> float:
+        """The model's loss on its first rows. Unlike the training loss, it sees the last step."""
+        x, targets, weights, _ = self.probe
+        with np.errstate(all="ignore"):
+            return self.data.output.mean_loss(run_on_host(self.network, x), targets, weights)
+
+    def allows(self, loss: float) -> bool:
+        if self.limit < loss < math.inf and not self.thorough:
+            # The first rows may just be milder than the rest, so look at all before giving up.
+            self.limit, self.thorough = max(self.limit, self._limit_from_all_rows()), True
+        return loss <= self.limit
+
+    def _limit_from_all_rows(self) -> float:
+        runner = Runner(with_values(self.network, self.start), self.data, self.device)
+        head, total, worst = self.data.output, 0.0, 0.0
+        for rows in each_block(self.data.provider, runner.rows):
+            x, targets, weights, _ = self.data.encode(rows)
+            by_task = head.row_losses(runner.outputs(x), targets) * (weights > 0)
+            losses = by_task @ head.task_weights
+            total, worst = total + float(losses.sum()), max(worst, float(losses.max()))
+        # A batch's loss can be that of its worst row.
+        return max(FACTOR * total / len(self.data), 2 * worst)

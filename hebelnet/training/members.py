@@ -1,0 +1,74 @@
+"""The models of one call to `train`, each with its data and its optimizer."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hebelnet.backends import Ops
+from hebelnet.data import Provider
+from hebelnet.errors import InputError, require, require_count, require_flag
+from hebelnet.model import NeuralNet
+from hebelnet.optimizers import Optimizer
+
+EXAMPLES = {
+    NeuralNet: "a NeuralNet",
+    Provider: "a provider, such as DataProvider(x, y)",
+    Optimizer: "an optimizer, such as SGD(0.1)",
+}
+
+
+@dataclass(frozen=True)
+class Members:
+    """Lists with an entry for each model. Without validation, that list is empty."""
+
+    models: list[NeuralNet]
+    data: list[Provider]
+    optimizers: list[Optimizer]
+    validation: list[Provider]
+
+    @classmethod
+    def of(cls, model: object, data: object, optimizer: object, validation: object) -> Self:
+        """From `train`'s arguments, each of which is one for all or a list."""
+        count = len(model) if isinstance(model, list | tuple) else 1
+        return cls(
+            _each("model", model, NeuralNet, count),
+            _each("data", data, Provider, count),
+            _each("optimizer", optimizer, Optimizer, count),
+            [] if validation is None else _each("validation", validation, Provider, count),
+        )
+
+    def __post_init__(self) -> None:
+        if len({id(model.layers[-1]) for model in self.models}) < len(self.models):
+            raise InputError("a model is in the list twice; make a NeuralNet for each place")
+        for provider in self.data:
+            require_count("batch_size", provider.batch_size)
+            require_flag("shuffle", provider.shuffle)
+            if provider.stream is not None:
+                require_flag("stream", provider.stream)
+        for key in "batch_size", "stream":
+            found = {getattr(provider, key) for provider in self.data}
+            require(len(found) == 1, key, found, "the same for models trained together")
+
+    def check_memory(self, ops: Ops) -> None:
+        """Refuse at once what surely cannot fit: the weights, their state and a batch's outputs."""
+        arrays = [parameter.value for parameter in self.models[0].parameters().values()]
+        weights = sum(array.size for array in arrays) * (1 + len(self.optimizers[0].slots))
+        activations = sum(array.shape[1] for array in arrays if array.ndim == 2)
+        rows = min(self.data[0].batch_size, len(self.data[0]))
+        needed = 4 * len(self.models) * (weights + activations * rows)
+        if needed > 1 << 26 and needed > (free := ops.free_bytes()):
+            raise InputError(
+                f"the model is too large for {ops.device}: training needs over {needed / 1e9:,.1f} "
+                f"GB, and {free / 1e9:,.1f} GB are free; use fewer units or a smaller batch_size"
+            )
+
+
+def _each(key: str, given: object, kind: type, count: int) -> list[Any]:
+    listed = isinstance(given, list | tuple)
+    items = list(given) if isinstance(given, list | tuple) else [given] * count
+    if not (0 < count == len(items) and all(isinstance(item, kind) for item in items)):
+        found = f"the class {given.__name__}" if isinstance(given, type) else type(given).__name__
+        raise InputError(
+            f"{key} must be {EXAMPLES[kind]}, or a list with one for each model, not {found}"
+            + f" of {len(items)}" * listed
+        )
+    return items

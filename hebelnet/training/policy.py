@@ -1,0 +1,36 @@
+"""When a run validates, when it stops and which weights it keeps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hebelnet.errors import require, require_choice, require_count, require_flag
+from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from hebelnet.training.history import Callback
+
+
+@dataclass(frozen=True)
+class Policy:
+    """See `train`."""
+
+    epochs: int
+    monitor: str
+    patience: int | None
+    restore_best: bool
+    validate_every: int
+    callbacks: Sequence[Callback]
+
+
+def check_policy(policy: Policy, validated: bool) -> None:
+    require_count("epochs", policy.epochs)
+    require_count("validate_every", policy.validate_every)
+    if policy.patience is not None:
+        require_count("patience", policy.patience)
+    require_flag("restore_best", policy.restore_best)
+    ok = isinstance(policy.callbacks, Sequence) and all(map(callable, policy.callbacks))
+    require(ok, "callbacks", policy.callbacks, "a list of functions")
+    metric = str(policy.monitor).rpartition(".")[2]
+    require(not metric.startswith("val_"), "monitor", policy.monitor, 'a name without "val_"')
+    require_choice("monitor", metric, (*LOWER_IS_BETTER, *HIGHER_IS_BETTER))
+    for key, default in ("patience", None), ("monitor", "loss"), ("validate_every", 1):
+        value = getattr(policy, key)
+        require(validated or value == default, key, value, "left out when there is no validation")
