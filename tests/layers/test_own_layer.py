@@ -1,0 +1,94 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import hebelnet as hn
+from hebelnet.data import DataProvider
+from hebelnet.errors import InputError
+from hebelnet.layers import HiddenLayer, Layer, Parameter, SoftmaxLayer
+from hebelnet.optimizers import SGD
+from tests.gradients import check_gradients, check_matches_cpu
+from tests.toys import assert_same_weights, blobs, fit, train
+
+X, Y = blobs()
+
+
+class Scale(Layer):
+    """y = x * gain, with one learned gain per input."""
+
+    def build(self, n_in):
+        self.gain = Parameter(np.ones(n_in))
+        return n_in
+
+    def feed_forward(self, x, ctx):
+        return x * self.gain.value, x  # output, cache
+
+    def backprop(self, df_output, x, ctx):
+        df_gain = ctx.ops.sum_rows(df_output * x)
+        return df_output * self.gain.value, {self.gain: df_gain}
+
+
+def layers():
+    return [Scale(), HiddenLayer(5, "tanh"), Scale(), SoftmaxLayer()]
+
+
+def test_its_gradients():
+    check_gradients(layers(), X, Y)
+
+
+@pytest.mark.gpu
+def test_it_trains_on_the_gpu_as_on_the_cpu():
+    check_matches_cpu(layers(), DataProvider(X, Y, 16), SGD(0.1, 0.9))
+
+
+def test_it_survives_save_pickle_and_deepcopy_and_trains_on(device, tmp_path):
+    model = fit(layers(), X, Y, device=device)
+    assert model.layers[0].gain.value.shape == (4,)
+    assert (model.layers[0].gain.value != 1).all()
+    model.save(tmp_path / "model.h5")
+    copies = hn.load(tmp_path / "model.h5"), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
+    expected = model.predict_proba(X)
+    train(model, DataProvider(X, Y, 16), device=device)
+    for other in copies:
+        np.testing.assert_array_equal(other.predict_proba(X), expected)
+        train(other, DataProvider(X, Y, 16), device=device)
+        assert_same_weights(other, model)
+
+
+def test_it_trains_in_a_stack():
+    stack = [hn.NeuralNet(layers(), seed) for seed in (5, 0)]
+    train(stack, DataProvider(X, Y, 16))
+    assert_same_weights(stack[1], fit(layers(), X, Y), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "mistake", "message"),
+    [
+        ("build", lambda self, n_in: None, "must return its output's width"),
+        ("feed_forward", lambda self, x, ctx: x, r"must return \(output, cache\)"),
+        ("feed_forward", lambda self, x, ctx: (x[0], x), r"shape \(models, rows, columns\)"),
+        ("backprop", lambda self, df, x, ctx: df, r"must return \(df_input, "),
+        ("backprop", lambda self, df, x, ctx: (df, {}), "no gradient for .*0.gain"),
+        ("backprop", lambda self, df, x, ctx: (df, {self.gain: df.sum(0)}), "ctx.ops.sum_rows"),
+    ],
+)
+def test_a_mistake_in_it_is_explained(method, mistake, message, monkeypatch):
+    monkeypatch.setattr(Scale, method, mistake)
+    with pytest.raises(InputError, match=message):
+        fit(layers(), X, Y)
+
+
+def test_a_stray_argument_is_refused():
+    with pytest.raises(TypeError):
+        Scale(3)
+    with pytest.raises(InputError, match="l2 must be"):
+        Parameter(np.ones(2), l2=-1)
+
+
+def test_two_modules_may_use_one_name(tmp_path):
+    fit(layers(), X, Y).save(tmp_path / "model.h5")
+    type("Scale", (Scale,), {"__module__": "another_plugin"})
+    assert type(hn.load(tmp_path / "model.h5").layers[0]) is Scale
+    Scale.__init_subclass__()  # takes the bare name back
