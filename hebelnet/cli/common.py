@@ -98,8 +98,8 @@ def _exit_code(work: Callable[[], None]) -> int:
     except Exception as error:
         if os.environ.get("HEBELNET_TRACEBACK") == "1":
             raise
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} in {where.filename}, line {where.lineno}: {error}"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} in {frame.filename}, line {frame.lineno}: {error}"
         return _fail(f"error: {cause} (HEBELNET_TRACEBACK=1 shows more)", FAILED)
     return 0
 

@@ -38,8 +38,9 @@ def command(
         f"trained {metrics['epochs']} epochs on {metrics['dataset']} in {metrics['seconds']:.2f} s "
         f"({metrics['device']}); the best was epoch {metrics['best_epoch']}"
     )
-    if metrics["test"]:
-        print(f"test: {headline(metrics['test'])}")
+    for key, label in ("test", "test"), ("test_last", "test of last.h5"):
+        if metrics.get(key):
+            print(f"{label}: {headline(metrics[key])}")
     print(f"model: {folder / 'best.h5'}")
 
 

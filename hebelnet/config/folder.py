@@ -17,7 +17,6 @@ from hebelnet.config.tree import parse_tree
 from hebelnet.errors import InputError
 from hebelnet.model import load
 
-RUNS = Path("runs")
 RUN_FILES = ("last.h5", "best.h5", "config.yaml", "history.csv", "metrics.json")
 FREE_ON_RESUME = {
     "name",
@@ -26,12 +25,15 @@ FREE_ON_RESUME = {
 
 
 @contextmanager
-def claiming(out: Path | None, name: str, resume: bool) -> Iterator[Path]:
-    """The run's folder, held against other runs. A new one is removed if it stays empty."""
-    folder = out or (_newest(name) if resume else None)
+def claiming(out: Path | None, prefix: Path, resume: bool) -> Iterator[Path]:
+    """The run's folder, held against other runs. A new one is removed if it stays empty.
+
+    Without `out`, its path is `prefix` followed by the time.
+    """
+    folder = out or (_newest(prefix) if resume else None)
     is_new = folder is None or not folder.exists()
     try:
-        folder = folder or _new_folder(name)
+        folder = folder or _new_folder(prefix)
         folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         cause = f"{error.filename}: {error.strerror}"
@@ -89,22 +91,22 @@ def _brief(value: Any) -> str:
     return "not set" if value is None else repr(value)
 
 
-def _new_folder(name: str) -> Path:
-    RUNS.mkdir(exist_ok=True)
-    stem, attempts = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}", itertools.count(2)
-    folder = RUNS / stem
+def _new_folder(prefix: Path) -> Path:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    stem, attempts = f"{prefix}{time.strftime('%Y%m%d-%H%M%S')}", itertools.count(2)
+    folder = Path(stem)
     while True:
         with suppress(FileExistsError):
             folder.mkdir()
             return folder
-        folder = RUNS / f"{stem}-{next(attempts)}"
+        folder = Path(f"{stem}-{next(attempts)}")
 
 
-def _newest(name: str) -> Path | None:
-    pattern = re.compile(re.escape(name) + r"-(\d{8}-\d{6})(?:-(\d+))?")
+def _newest(prefix: Path) -> Path | None:
+    pattern = re.compile(re.escape(prefix.name) + r"(\d{8}-\d{6})(?:-(\d+))?")
     runs = [
         (match[1], int(match[2] or 1), folder)
-        for folder in RUNS.glob("*/")
+        for folder in prefix.parent.glob("*/")
         if (match := pattern.fullmatch(folder.name))
     ]
     return max(runs)[2] if runs else None

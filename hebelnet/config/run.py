@@ -19,8 +19,8 @@ from hebelnet.data import Provider
 from hebelnet.data.provider import each_block
 from hebelnet.errors import InputError
 from hebelnet.files import replacing
-from hebelnet.layers.output import OutputLayer
-from hebelnet.model import NeuralNet
+from hebelnet.layers.output import Head, OutputLayer
+from hebelnet.model import NeuralNet, load
 from hebelnet.training import train
 
 log = logging.getLogger("hebelnet")
@@ -31,7 +31,8 @@ def run_config(
 ) -> tuple[Path, dict[str, Any]]:
     """The run's folder, and what its metrics.json holds. `device` outranks the config's."""
     config = draft.resolve()
-    with claiming(out, config.name, resume) as folder:
+    prefix = draft.runs / f"{config.name}_" if draft.runs else Path("runs", f"{config.name}-")
+    with claiming(out or draft.out, prefix, resume) as folder:
         device, splits = _open(config, draft.has_model, device or config.training["device"])
         config = draft.resolve(splits)
         if resume:
@@ -40,10 +41,11 @@ def run_config(
         model.metadata = {"config": config.text(), "dataset": splits.name}
         _announce(splits, folder)
         model.build(splits.train)
+        _check_widths(model, draft)
         if splits.test is not None:
             _check_test_rows(model, splits.test)
 
-        options = config.training | {"device": device, "out": folder, "resume": resume}
+        options: Any = config.training | {"device": device, "out": folder, "resume": resume}
         with _under_way(folder, model.metadata["config"]):
             history = train(
                 model, splits.train, config.optimizer, validation=splits.validation, **options
@@ -57,6 +59,9 @@ def run_config(
             "seconds": round(history.seconds, 4),
             "test": None if splits.test is None else model.evaluate(splits.test, device=device),
         }
+        if metrics["test"] and config.data.validated and not config.training["restore_best"]:
+            best = load(folder / "best.h5").evaluate(splits.test, device=device)
+            metrics |= {"test": best, "test_last": metrics["test"]}
         _write(folder / "metrics.json", (as_json(metrics) + "\n").encode())
     return folder, metrics
 
@@ -88,6 +93,16 @@ def _announce(splits: Splits, folder: Path) -> None:
     counts = [f"{len(rows):,} {name}" for name, rows in parts.items() if rows is not None]
     log.info("data: %s (%s rows)", splits.name, ", ".join(counts))
     log.info("folder: %s", folder)
+
+
+def _check_widths(model: NeuralNet, draft: Draft) -> None:
+    if draft.widths and isinstance(output := model.layers[-1], Head):
+        n_in, n_out = model.preprocessing.width, output.n_out()
+        if (n_in, n_out) != draft.widths:
+            raise InputError(
+                f"{draft.source}: the model has {draft.widths[0]} inputs and {draft.widths[1]} "
+                f"outputs, but the data gives {n_in} and {n_out}; set its n_in and n_out to those"
+            )
 
 
 def _check_test_rows(model: NeuralNet, test: Provider) -> None:

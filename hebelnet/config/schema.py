@@ -15,14 +15,14 @@ from hebelnet.config.data import DataConfig, Splits
 from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
 from hebelnet.config.signatures import parameters_of
-from hebelnet.config.tree import dump_tree, parse_tree, place_of, read_tree
+from hebelnet.config.tree import HebelTagError, dump_tree, parse_tree, place_of, read_tree
 from hebelnet.errors import InputError, require, require_count
 from hebelnet.layers import Layer
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
-from hebelnet.training.run import Policy
-from hebelnet.training.train import check_policy, train
+from hebelnet.training import train
+from hebelnet.training.policy import Policy, check_policy
 
 PLAIN_DEFAULTS = {"optimizer": {"type": "adamw"}}
 NOT_TRAINING_KEYS = ("model", "data", "optimizer", "validation", "callbacks", "out", "resume")
@@ -59,8 +59,7 @@ class Config(Section):
     def _check(self) -> Self:
         usable = re.fullmatch(r"[^/\\\0\n]{1,100}", self.name)
         require(usable, "name", self.name, "a folder's name: up to 100 characters, with no slash")
-        require_count("seed", self.seed, least=0)
-        require(self.seed < 2**32, "seed", self.seed, "below 2**32")
+        require_count("seed", self.seed, least=0, below=2**32)
         return self
 
     def text(self) -> str:
@@ -70,11 +69,17 @@ class Config(Section):
 
 @dataclasses.dataclass
 class Draft:
-    """A config as it was written. The tree may also be plain Python values, made by a program."""
+    """A config as it was written. The tree may also be plain Python values, made by a program.
+
+    The fields with defaults are for what a Hebel config says and ours has no key for.
+    """
 
     tree: dict[Any, Any]
     source: str
     folder: Path
+    widths: tuple[int, int] | None = None  # of input and output, which the data must match
+    runs: Path | None = None  # where to make the run's folder
+    out: Path | None = None  # or that folder itself
 
     def __post_init__(self) -> None:
         if not isinstance(self.tree, dict):
@@ -83,7 +88,13 @@ class Draft:
 
     @classmethod
     def read(cls, path: Path, overrides: Sequence[str] = ()) -> Self:
-        self = cls(read_tree(path), str(path), path.parent)
+        try:
+            self = cls(read_tree(path), str(path), path.parent)
+        except HebelTagError:
+            from hebelnet.config.hebel import translate
+
+            tree, widths, runs, out = translate(path)
+            self = cls(tree, str(path), path.parent, widths, runs, out)
         for override in overrides:
             apply_override(self.tree, override)
         return self

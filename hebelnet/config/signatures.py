@@ -43,7 +43,7 @@ def parameters_of(owner: Callable[..., Any]) -> dict[str, Key]:
 
 
 def _of_function(function: Callable[..., Any], skip: int) -> dict[str, Key]:
-    keys = {}
+    keys: dict[str, Key] = {}
     for name, parameter in list(inspect.signature(function).parameters.items())[skip:]:
         hint = _hint(function, parameter)
         if parameter.kind is parameter.VAR_KEYWORD:

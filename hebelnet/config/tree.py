@@ -16,6 +16,7 @@ from hebelnet.errors import InputError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # counted with every alias written out
+HEBEL_TAGS = "!obj:", "!import", "!pkl:", "!include:"
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z", re.ASCII)
 Keys = tuple[Any, ...]
 """The way from the top of a tree to one value: keys and list indices."""
@@ -34,25 +35,31 @@ class Text(str):
         return self
 
 
-def read_tree(path: Path) -> Any:
+class HebelTagError(InputError):
+    """The file has one of Hebel's tags, so it is for the translator to read."""
+
+
+def read_tree(path: Path, builder: type["Builder"] | None = None) -> Any:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from error
-    return parse_tree(content, str(path))
+    return parse_tree(content, str(path), builder=builder)
 
 
-def parse_tree(content: str | bytes, source: str, typed: bool = False) -> Any:
+def parse_tree(
+    content: str | bytes, source: str, typed: bool = False, builder: type["Builder"] | None = None
+) -> Any:
     if len(content) > MAX_BYTES:
         raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MB, the limit for a config")
     try:
-        return _Builder(yaml.parse(content, yaml.BaseLoader), source, typed).document()
+        return (builder or Builder)(yaml.parse(content, yaml.BaseLoader), source, typed).document()
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_message(error, source)) from error
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        if isinstance(error, InputError):
-            raise
         cause = str(error).splitlines()[0]
         raise InputError(f"{source} is not YAML text in UTF-8 ({cause})") from error
 
@@ -87,10 +94,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("+-.0123456789"))  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("+-.0123456789"))
 
 
-class _Builder:
+class Builder:
+    """Makes the tree from the parser's events, and holds it to the limits on the way."""
+
     def __init__(self, events: Iterator[Any], source: str, typed: bool) -> None:
         self.events, self.source, self.typed = events, source, typed
         self.anchors: dict[str, Any] = {}
@@ -114,7 +123,8 @@ class _Builder:
         self.admit(event, depth)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            raise self.error(event, f"the tag {tag} is not allowed; a config holds plain values")
+            error = self.error(event, f"the tag {tag} is not allowed; a config holds plain values")
+            raise HebelTagError(str(error)) if tag.startswith(HEBEL_TAGS) else error
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style or event.tag)
@@ -138,7 +148,8 @@ class _Builder:
                 first = place_of(own, [key]).rpartition(", ")[2]
                 raise self.error(event, f"{key!r} is given twice (first at {first}); keep one")
             own[key] = self.value(next(self.events), depth)
-        merged = own.pop(Text("<<"), [])
+        merges = any(key == "<<" and not key.quoted for key in own)
+        merged = own.pop(Text("<<")) if merges else []
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
                 raise self.error(event, "<< takes the alias of a mapping, or a list of them")
