@@ -87,7 +87,7 @@ def convert(value: Any, hint: Any, keys: Keys, folder: Path) -> Any:
         raise max(errors, key=lambda error: len(error.keys))
     expected = " or ".join(dict.fromkeys(_expected(hint) for hint in hints))
     found = "empty" if value is None else f"{value!r:.60}" if kind == "scalar" else f"a {kind}"
-    nearest = suggestion(str(value), map(str, choices(hints))) if kind == "scalar" else ""
+    nearest = suggestion(str(value).lower(), map(str, choices(hints))) if kind == "scalar" else ""
     raise ConfigError(f"{_dotted(keys)} must be {expected}, not {found}{nearest}", keys)
 
 
@@ -98,7 +98,10 @@ def arguments(
     owner = owner or _dotted(keys)
     for name in given:
         if name not in known and OTHERS not in known:
-            hint = suggestion(str(name), known) or f"; its keys are {', '.join(known) or 'none'}"
+            hint = (
+                suggestion(str(name).lower(), known)
+                or f"; its keys are {', '.join(known) or 'none'}"
+            )
             raise ConfigError(f"{owner} has no key {name!r}{hint}", (*keys, name))
     for name, key in known.items():
         if key.required and name not in given:

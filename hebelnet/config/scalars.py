@@ -46,7 +46,7 @@ def untyped_scalar(value: Any) -> Any:
     text = str(value)
     if getattr(value, "quoted", True) or re.match(r"[-+]?0\d", text):
         return text
-    if text.lower() in ("true", "false"):
+    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return TRUTH[text.lower()]
     number = _number(text, (int, float))
     return text if number is None else number
@@ -57,10 +57,9 @@ def choices(hints: Sequence[Any]) -> list[Any]:
 
 
 def _number(text: str, hints: Sequence[Any]) -> int | float | None:
-    text = re.sub(r"(?<=\d)_(?=\d)", "", text)
     if len(text) > 100 or not NUMBER.match(text) or not math.isfinite(number := float(text)):
         return None
-    if int in hints and text.lstrip("+-").isdigit():
+    if int in hints and not re.search("[.eE]", text):
         return int(text)
     if float in hints:
         return number

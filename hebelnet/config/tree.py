@@ -17,7 +17,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # counted with every alias written out
 HEBEL_TAGS = "!obj:", "!import", "!pkl:", "!include:"
-NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z", re.ASCII)
 Keys = tuple[Any, ...]
 """The way from the top of a tree to one value: keys and list indices."""
 
