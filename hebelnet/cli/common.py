@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import io
 import logging
 import os
 import signal
@@ -36,6 +37,8 @@ Checkpoint = Annotated[
 
 def run_command(name: str, command: Callable[..., None], argv: Sequence[str] | None) -> int:
     """Call `command` with the arguments that its signature describes; give the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for users' labels
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,

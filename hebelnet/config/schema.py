@@ -108,8 +108,8 @@ class Draft:
 
         Once the data is open, `splits` settles the defaults that depend on it.
         """
-        sections = ("model", "optimizer", "training")
-        tree = {k: v for k, v in self.tree.items() if v is not None or k not in sections}
+        optional = ("name", "model", "optimizer", "training")  # left empty, they are left out
+        tree = {k: v for k, v in self.tree.items() if v is not None or k not in optional}
         defaults = PLAIN_DEFAULTS if self.has_model else recipe(splits)
         tree = with_defaults(tree, {"name": Path(self.source).stem, **defaults})
         with self.locating():

@@ -92,7 +92,12 @@ class _Dumper(yaml.SafeDumper):
         flat = not any(isinstance(item, dict | list) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
 
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = None if data.isprintable() else '"'  # the one style that keeps every line break
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_representer(list, _Dumper.represent_list)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("+-.0123456789"))
 
@@ -189,5 +194,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
         problem = "found a tab, where YAML allows only spaces"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+        problem += "; the text has no-break spaces, which YAML does not take for spaces"
     line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
     return f"{source}{line}: not valid YAML: {problem}"
