@@ -20,7 +20,7 @@ def command(
     data: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DATA]", help="A file or a named set. By default the run's own test set."
+            metavar="DATA", help="A file or a named set. By default the run's own test set."
         ),
     ] = None,
     as_object: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,

@@ -15,7 +15,7 @@ def command(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Changes to it, such as training.epochs=20."),
+        typer.Argument(metavar="KEY=VALUE", help="Changes to it, such as training.epochs=20."),
     ] = None,
     out: Annotated[
         Path | None,
@@ -38,10 +38,10 @@ def command(
         f"trained {metrics['epochs']} epochs on {metrics['dataset']} in {metrics['seconds']:.2f} s "
         f"({metrics['device']}); the best was epoch {metrics['best_epoch']}"
     )
-    for key, label in ("test", "test"), ("test_last", "test of last.h5"):
+    for key, label in ("test", "test"), ("test_best", "test of best.h5"):
         if metrics.get(key):
             print(f"{label}: {headline(metrics[key])}")
-    print(f"model: {folder / 'best.h5'}")
+    print(f"model: {folder / ('last.h5' if 'test_best' in metrics else 'best.h5')}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -60,8 +60,7 @@ def run_config(
             "test": None if splits.test is None else model.evaluate(splits.test, device=device),
         }
         if metrics["test"] and config.data.validated and not config.training["restore_best"]:
-            best = load(folder / "best.h5").evaluate(splits.test, device=device)
-            metrics |= {"test": best, "test_last": metrics["test"]}
+            metrics["test_best"] = load(folder / "best.h5").evaluate(splits.test, device=device)
         _write(folder / "metrics.json", (as_json(metrics) + "\n").encode())
     return folder, metrics
 

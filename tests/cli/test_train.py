@@ -168,7 +168,7 @@ def test_a_failure_exits_with_1(cli, small, monkeypatch, error, words):
 
 def test_without_restore_best_both_models_are_scored(cli, small):
     assert cli(train, small, "training.restore_best=false", "--out", "a").code == 0
-    for key, name in ("test", "best"), ("test_last", "last"):
+    for key, name in ("test", "last"), ("test_best", "best"):
         assert metrics("a")[key] == json.loads(cli(evaluate, f"a/{name}.h5", "--json").out)
 
 
