@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import Array, RowSum
-from hebelnet.errors import require
+from hebelnet.errors import require, require_positive
 from hebelnet.layers.activations import ActivationName
 from hebelnet.layers.base import Context, Gradients, Sample
 from hebelnet.layers.hidden import activate
@@ -38,7 +38,8 @@ class BatchNorm(Normalization):
         super().__init__(
             activation, dropout, eps=eps, rate_multiplier=rate_multiplier, frozen=frozen
         )
-        require(0 < momentum <= 1, "momentum", momentum, "above 0 and at most 1")
+        require_positive("momentum", momentum)
+        require(momentum <= 1, "momentum", momentum, "at most 1")
         self.momentum = float(momentum)
 
     def build(self, n_in: int) -> int:
@@ -53,10 +54,11 @@ class BatchNorm(Normalization):
             self.variance.value = x.var(axis=0, ddof=1, dtype=float)
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
-        mean, variance, shares = self.mean.value, self.variance.value, None
         if ctx.training and not self.frozen:
-            mean, variance, shares = self._observe(x, ctx)
-        scale = ctx.ops.map(_inverse_deviation, variance, self.eps)
+            mean, scale, shares = self._observe(x, ctx)
+        else:
+            mean, shares = self.mean.value, None
+            scale = ctx.ops.map(_inverse_deviation, self.variance.value, self.eps)
         args = x, mean, scale, self.gain.value, self.bias.value, *self.finish(x.shape, ctx)
         y, slope, u = ctx.ops.map(_forward, *args, narrow=True)
         return y, (slope, u, scale, shares)
@@ -69,38 +71,37 @@ class BatchNorm(Normalization):
         return ctx.ops.map(_backward, *args), df
 
     def _observe(self, x: Array, ctx: Context) -> tuple[Array, Array, Array]:
-        """The mean and variance to use, and each row's share in them. Updates the running ones."""
+        """The mean and scale to use, and each row's share in them. Moves the running statistics."""
         ops, shares, running = ctx.ops, ctx.row_shares, (self.mean.value, self.variance.value)
         share = ops.evaluate(RowSum(shares, shares))  # 1 / n, or 0 for an idle member of a stack
         mean = ops.evaluate(RowSum(x, shares))
-        variance = ops.evaluate(RowSum(ops.map(_squared_distance, x, mean), shares))
-        used = ops.map(_choose, share, mean, variance, *running)
-        ops.map(_track, share, *used, *running, self.momentum, out=running)
-        return used[0], used[1], ops.map(_counted, share, shares)
+        variance = RowSum(ops.map(_squared_distance, x, mean), shares)
+        args = share, mean, variance, *running, self.momentum, self.eps
+        mean, scale, *_ = ops.map(_track, *args, out=[mean, ops.empty(mean.shape), *running])
+        return mean, scale, ops.map(_counted, shares, share)
 
 
 def _several_rows(share: Array) -> Array:
     return (share > 0) & (share < 0.75)
 
 
-def _counted(share: Array, shares: Array) -> Array:
-    return shares * _several_rows(share)
+def _counted(x: Array, share: Array) -> Array:
+    return x * _several_rows(share)
 
 
 def _squared_distance(x: Array, mean: Array) -> Array:
     return (x - mean) * (x - mean)
 
 
-def _choose(share: Array, mean: Array, variance: Array, m: Array, v: Array) -> tuple[Array, Array]:
-    return np.where(_several_rows(share), mean, m), np.where(_several_rows(share), variance, v)
-
-
 def _track(
-    share: Array, mean: Array, variance: Array, m: Array, v: Array, momentum: Array
-) -> tuple[Array, Array]:
-    """The running variance is the unbiased one: n / (n - 1) times the batch's."""
-    unbiased = variance / (1 - _counted(share, share))
-    return m + momentum * (mean - m), v + momentum * (unbiased - v)
+    share: Array, mean: Array, variance: Array, m: Array, v: Array, momentum: Array, eps: Array
+) -> tuple[Array, ...]:
+    """The mean and scale to use, and the next running mean m and variance v."""
+    mean = np.where(_several_rows(share), mean, m)
+    variance = np.where(_several_rows(share), variance, v)
+    unbiased = variance / (1 - _counted(share, share))  # times n / (n - 1)
+    scale = _inverse_deviation(variance, eps)
+    return mean, scale, m + momentum * (mean - m), v + momentum * (unbiased - v)
 
 
 def _inverse_deviation(variance: Array, eps: Array) -> Array:

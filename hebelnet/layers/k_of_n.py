@@ -29,8 +29,6 @@ class KOfNLayer(SoftmaxLayer, name="k_of_n"):
     gradient by z_i is p_i - P(i in S | c in S). With k = 1 this is softmax.
     """
 
-    settings = ()
-
     def __init__(
         self,
         k: int,
@@ -66,7 +64,7 @@ class KOfNLayer(SoftmaxLayer, name="k_of_n"):
         log_e, p = _chances(z, table[:, :, :, 0], self.k)
         log_e_others, p_others = _chances(both[1], table[:, :, :, 1], self.k - 1)
         losses = log_e - log_e_others - (z * true).sum(axis=2)
-        return losses[:, :, None], np.ascontiguousarray((p - p_others - true) * shares)
+        return losses[:, :, None], (p - p_others - true) * shares
 
     def probabilities(self, z: Array) -> Array:
         blocks = [z[rows] - z[rows].max(axis=1, keepdims=True) for rows in self._blocks(z)]

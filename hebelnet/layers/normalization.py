@@ -1,5 +1,7 @@
 """What batch and layer normalisation share."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from hebelnet.backends import Array, RowSum
@@ -17,7 +19,7 @@ class Normalization(Layer, name=""):
     With the activation f here, the layer can stand between a linear layer and its non-linearity.
     """
 
-    settings = ("dropout",)
+    settings: ClassVar[tuple[str, ...]] = ("dropout",)
     per_model = ("rate_multiplier",)
 
     def __init__(

@@ -18,6 +18,7 @@ from hebelnet.layers import (
     SoftmaxLayer,
 )
 from hebelnet.optimizers import SGD, Linear
+from tests.backends.cuda.test_compile import PaperGpu, compile_all, train_on_paper
 from tests.gradients import check_gradients, check_matches_cpu, weights_of
 
 X = np.random.default_rng(0).standard_normal((13, 5))
@@ -88,6 +89,13 @@ def test_the_gpu_matches_the_cpu(layers):
     np.testing.assert_allclose(gpu.predict_proba(X, device="cuda"), cpu.predict_proba(X), atol=2e-3)
 
 
+@pytest.mark.slow
+def test_the_kernels_compile(layers, monkeypatch):
+    gpu = PaperGpu(90)
+    train_on_paper(gpu, monkeypatch, layers, Y[:8], SGD(0.1), "bf16")
+    compile_all(gpu)
+
+
 def built(*layers, x=X):
     model = hn.NeuralNet([*layers, SoftmaxLayer()])
     model.build(DataProvider(x, Y))
@@ -134,7 +142,7 @@ def test_orthogonal_weights(units):
     ("make", "message"),
     [
         (lambda: MaxoutLayer(3, pieces=1), "pieces must be a whole number, at least 2"),
-        (lambda: BatchNorm(momentum=0), "momentum must be above 0"),
+        (lambda: BatchNorm(momentum=0), "momentum must be a number above 0"),
         (lambda: LayerNorm(eps=0), "eps must be a number above 0"),
         (lambda: Residual([tanh(4)]), "end the block with 5 units"),
         (lambda: Residual([SoftmaxLayer()]), "none an output layer"),
