@@ -3,6 +3,15 @@
 from hebelnet import linalg
 from hebelnet.errors import DivergedError, InputError, RunError
 from hebelnet.model import NeuralNet, load
-from hebelnet.training import train
+from hebelnet.training import calibrate_rates, train
 
-__all__ = ["DivergedError", "InputError", "NeuralNet", "RunError", "linalg", "load", "train"]
+__all__ = [
+    "DivergedError",
+    "InputError",
+    "NeuralNet",
+    "RunError",
+    "calibrate_rates",
+    "linalg",
+    "load",
+    "train",
+]

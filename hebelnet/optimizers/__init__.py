@@ -2,6 +2,7 @@
 
 from hebelnet.optimizers.adamw import AdamW
 from hebelnet.optimizers.base import Optimizer
+from hebelnet.optimizers.hebel import HebelSGD
 from hebelnet.optimizers.schedules import (
     Clock,
     Constant,
@@ -20,6 +21,7 @@ __all__ = [
     "Constant",
     "Cosine",
     "Exponential",
+    "HebelSGD",
     "Linear",
     "Optimizer",
     "PiecewiseLinear",

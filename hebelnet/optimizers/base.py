@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,9 @@ class Optimizer(Registered, ABC, name=""):
 
     slots: tuple[str, ...] = ()
     """Names of the arrays, one value per weight, that the rule keeps. They start at zero."""
+
+    nominal_batch: ClassVar[bool] = False
+    """Whether a batch's summed loss is divided by the batch size, even if the batch is short."""
 
     def __init__(
         self,

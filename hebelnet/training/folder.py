@@ -1,13 +1,14 @@
 """The files that a run keeps up to date, and resuming from them."""
 
 import csv
+import functools
 import io
 import json
 import logging
 import os
 import time
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike, replacing
 from hebelnet.model import NeuralNet
 from hebelnet.registry import describe
-from hebelnet.training.history import History
+from hebelnet.training.history import Callback, Epoch, History
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
@@ -69,7 +70,14 @@ class RunFolder:
             raise InputError(f"cannot make the folder {self.path}: {error.strerror}") from error
         if self.resuming:
             self._restore_run(run)
+        if every := run.policy.save_every:
+            save: Callback = functools.partial(self._save_epoch, every)
+            run.policy = replace(run.policy, callbacks=[save, *run.policy.callbacks])
         self.next_save = time.monotonic() + SAVE_SECONDS
+
+    def _save_epoch(self, every: int, epoch: Epoch) -> None:
+        if epoch.number % every == 0:
+            epoch.model.save(self.path / f"epoch-{epoch.number}.h5")
 
     def _restore_run(self, run: Run) -> None:
         saved = self.saved
@@ -81,6 +89,8 @@ class RunFolder:
         run.limits[0].limit = saved["loss_limit"]
         place = {"device": run.ops.device, "engine": run.ops.engine}
         run.histories = [History(**saved["history"] | place)]
+        if run.out_of_patience(0, saved["patience"]):  # a run may go on with more of it
+            run.histories[0].stopped_early &= run.out_of_patience(0, run.policy.patience)
         for name, array in _arrays(run).items():
             run.ops.assign(array, saved["arrays"][name][None])
         log.info("resuming after epoch %d", run.epoch)
@@ -97,6 +107,7 @@ class RunFolder:
             "first_rows": _first_rows(run),
             "steps_before": run.steps_before[0],
             "streamed": isinstance(run.engine.feed, StreamedFeed),
+            "patience": run.policy.patience,
             "epoch": run.epoch,
             "step": run.step,
             "sums": run.sums,
@@ -106,7 +117,7 @@ class RunFolder:
         }
         checkpoint.write(self.last, {"model": model._state(), "training": training})
         if history.best_epoch not in (0, self.saved_best) or run.finished:
-            run.pull([0], best=run.policy.restore_best)
+            run.pull([0], best=True)
             model.save(self.best)
             self.saved_best = history.best_epoch
         with replacing(self.path / "history.csv") as file:
@@ -123,8 +134,8 @@ def _recipe(members: Members, policy: Policy) -> dict[str, Any]:
         "other optimizer settings": _digest(members.optimizers[0]),
         "another seed": model.seed,
         "another monitor": policy.monitor,
-        "another patience": policy.patience,
         "another validate_every": policy.validate_every,
+        "another calibrate_batches": policy.calibrate_batches,
         "another batch_size": data.batch_size,
         "another shuffle": data.shuffle,
         "other training rows": len(data),

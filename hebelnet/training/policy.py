@@ -1,4 +1,4 @@
-"""When a run validates, when it stops and which weights it keeps."""
+"""How a run begins, when it validates and stops, and which weights it keeps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +18,17 @@ class Policy:
     restore_best: bool
     validate_every: int
     callbacks: Sequence[Callback]
+    save_every: int | None
+    calibrate_batches: int
 
 
 def check_policy(policy: Policy, validated: bool) -> None:
     require_count("epochs", policy.epochs)
     require_count("validate_every", policy.validate_every)
-    if policy.patience is not None:
-        require_count("patience", policy.patience)
+    require_count("calibrate_batches", policy.calibrate_batches, least=0)
+    for key in "patience", "save_every":
+        if (value := getattr(policy, key)) is not None:
+            require_count(key, value)
     require_flag("restore_best", policy.restore_best)
     ok = isinstance(policy.callbacks, Sequence) and all(map(callable, policy.callbacks))
     require(ok, "callbacks", policy.callbacks, "a list of functions")

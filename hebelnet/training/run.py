@@ -63,6 +63,9 @@ class Run:
         """Epochs so far, with the fraction of this one."""
         return self.epoch + self.step / int(self.engine.feed.steps_per_epoch.max())
 
+    def out_of_patience(self, member: int, patience: int | None) -> bool:
+        return self.epoch - self.histories[member].best_epoch >= (patience or math.inf)
+
     def advance(self, progress: Progress) -> None:
         """Run one leg, and if that ends the epoch, close it."""
         began, feed = time.perf_counter(), self.engine.feed
@@ -151,7 +154,7 @@ class Run:
                 log.warning(message, self.policy.monitor)
             if history._improves(self.policy.monitor):
                 history.best_epoch, improved[m] = self.epoch, 1
-            elif self.epoch - history.best_epoch >= (self.policy.patience or math.inf):
+            elif self.out_of_patience(m, self.policy.patience):
                 history.stopped_early = True
         if improved.any():
             self.ops.assign(self.improved, improved)

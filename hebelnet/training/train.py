@@ -13,6 +13,7 @@ from hebelnet.files import PathLike
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
 from hebelnet.stack import Stack
+from hebelnet.training.calibration import calibrate_rates
 from hebelnet.training.divergence import LossLimit
 from hebelnet.training.engine import Engine
 from hebelnet.training.feed import Feed, ResidentFeed, should_stream
@@ -44,6 +45,8 @@ class Options(TypedDict, total=False):
     progress: bool
     out: PathLike | None
     resume: bool
+    save_every: int | None
+    calibrate_batches: int
 
 
 @overload
@@ -83,6 +86,8 @@ def train(
     progress: bool = True,
     out: PathLike | None = None,
     resume: bool = False,
+    save_every: int | None = None,
+    calibrate_batches: int = 0,
 ) -> History | list[History]:
     """Train a model in place, or a list of models of one shape together.
 
@@ -92,14 +97,25 @@ def train(
     every `validate_every` epochs and after the last. The epoch with the best `monitor` metric
     gives the model its final weights, unless `restore_best` is off, and training stops `patience`
     epochs after it. Each callback gets an `Epoch` after each epoch. The folder `out` receives
-    best.h5, last.h5 and history.csv; `resume` goes on from its last.h5, if there is one.
+    best.h5, last.h5 and history.csv, and epoch-<n>.h5 every `save_every` epochs; `resume` goes on
+    from its last.h5, if there is one. `calibrate_batches` first runs `calibrate_rates`.
     """
     members = Members.of(model, data, optimizer, validation)
-    policy = Policy(epochs, monitor, patience, restore_best, validate_every, callbacks)
+    policy = Policy(
+        epochs,
+        monitor,
+        patience,
+        restore_best,
+        validate_every,
+        callbacks,
+        save_every,
+        calibrate_batches,
+    )
     check_policy(policy, validation is not None)
     require_flag("progress", progress)
     require_flag("resume", resume)
-    require(out is not None or not resume, "out", out, "the run's folder, in order to resume")
+    needed = resume or save_every
+    require(out is not None or not needed, "out", out, "the run's folder for resume or save_every")
     folder = None if out is None else RunFolder(out, resume, members, policy)
     ops = make_ops(device, precision)
     with ops.active(), ExitStack() as cleanup:
@@ -120,6 +136,8 @@ def _set_up(
         resumed.restore_model(models[0])
     for model, provider in zip(models, members.data, strict=True):
         model.build(provider)
+        if policy.calibrate_batches and not resumed:
+            calibrate_rates(model, provider, policy.calibrate_batches)
     members.check_memory(ops)
     data = list(map(NeuralNet._encoded, models, members.data))
     networks = [model._network() for model in models]

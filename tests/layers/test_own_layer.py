@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import hebelnet as hn
+from hebelnet import registry
 from hebelnet.data import DataProvider
 from hebelnet.errors import InputError
 from hebelnet.layers import HiddenLayer, Layer, Parameter, SoftmaxLayer
@@ -87,8 +88,8 @@ def test_a_stray_argument_is_refused():
         Parameter(np.ones(2), l2=-1)
 
 
-def test_two_modules_may_use_one_name(tmp_path):
+def test_two_modules_may_use_one_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_PLUGINS", {})
     fit(layers(), X, Y).save(tmp_path / "model.h5")
     type("Scale", (Scale,), {"__module__": "another_plugin"})
     assert type(hn.load(tmp_path / "model.h5").layers[0]) is Scale
-    Scale.__init_subclass__()  # takes the bare name back

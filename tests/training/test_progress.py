@@ -21,7 +21,7 @@ def test_on_a_terminal_there_is_a_bar_and_the_cursor_comes_back(capsys, monkeypa
     monkeypatch.setenv("COLUMNS", "100")
     train(classifier(), DATA, epochs=3, validation=DATA, progress=True)
     out, err = capsys.readouterr()
-    assert re.search(r"epoch 3/3.*━.*val_error.*left", err)
+    assert re.search(r"epoch 3/3.*━.*left.*\n.*val_error", err)
     assert err.rfind("\x1b[?25h") > err.rfind("\x1b[?25l") >= 0
     assert not out
 

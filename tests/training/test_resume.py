@@ -40,8 +40,8 @@ def assert_same_run(tmp_path, resumed, whole):
     assert_same_weights(resumed[0], whole[0])
     assert resumed[0].steps_trained == whole[0].steps_trained
     assert (resumed[1].rows, resumed[1].best_epoch) == (whole[1].rows, whole[1].best_epoch)
-    assert_same_weights(hn.load(tmp_path / "cut/best.h5"), whole[0])
-    assert_same_weights(hn.load(tmp_path / "cut/last.h5"), hn.load(tmp_path / "whole/last.h5"))
+    for path in (tmp_path / "whole").glob("*.h5"):
+        assert_same_weights(hn.load(tmp_path / "cut" / path.name), hn.load(path))
     assert (tmp_path / "cut/history.csv").read_text() == (
         tmp_path / "whole/history.csv"
     ).read_text()
@@ -67,6 +67,7 @@ def test_three_epochs_and_three_more_equal_six(tmp_path, device):
     with pytest.raises(KeyboardInterrupt, match="after 3 epochs; resume from"):
         run(tmp_path / "cut", callbacks=after(3, ctrl_c), device=device)
     resumed = run(tmp_path / "cut", resume=True, device=device)
+    assert_same_weights(hn.load(tmp_path / "cut/best.h5"), resumed[0])
     assert_same_run(tmp_path, resumed, run(tmp_path / "whole", device=device))
 
 
@@ -78,9 +79,12 @@ def test_three_epochs_and_three_more_equal_six(tmp_path, device):
         (signal.SIGINT, {"stream": True}),
         (signal.SIGTERM, {"optimizer": Averaged(0.3), "precision": "fp64"}),
         (signal.SIGINT, {"optimizer": AdamW(1.0), "patience": 2, "epochs": 30}),
-        (signal.SIGINT, {"validate_every": 2, "restore_best": False}),
+        (
+            signal.SIGINT,
+            {"validate_every": 2, "restore_best": False, "save_every": 2, "calibrate_batches": 2},
+        ),
     ],
-    ids=["plain", "unvalidated", "streamed", "averaged", "early stopping", "keeping the last"],
+    ids=["plain", "unvalidated", "streamed", "averaged", "early stopping", "the other options"],
 )
 def test_a_run_interrupted_again_and_again_within_epochs(tmp_path, monkeypatch, number, options):
     monkeypatch.setattr(engine, "MAX_LEG", 2)
@@ -111,6 +115,25 @@ def test_the_model_gets_the_weights_that_the_optimizer_keeps_not_those_it_trains
     assert history["train_loss"] == plain["train_loss"]
     assert history["val_loss"] != plain["val_loss"]
     assert model.evaluate(HELD_OUT)["loss"] == pytest.approx(history["val_loss"][-1])
+
+
+def test_a_run_that_stopped_early_goes_on_only_with_more_patience(tmp_path):
+    options = {"optimizer": SGD(0.3), "epochs": 30, "monitor": "error", "resume": True}
+    lengths = [len(run(tmp_path / "cut", patience=n, **options)[1]) for n in (2, 2, 1)]
+    longer = run(tmp_path / "cut", patience=5, **options)
+    assert lengths[0] == lengths[1] == lengths[2] < len(longer[1])
+    assert_same_run(tmp_path, longer, run(tmp_path / "whole", patience=5, **options))
+
+
+def test_each_file_holds_the_epoch_that_its_name_says(tmp_path):
+    model, history = run(tmp_path, monitor="error", restore_best=False, save_every=4)
+    assert history.best_epoch < 6
+    epochs = {"best": history.best_epoch, "last": 6, "epoch-4": 4}
+    assert {path.stem for path in tmp_path.glob("*.h5")} == epochs.keys()
+    for name, epoch in epochs.items():
+        loss = hn.load(tmp_path / f"{name}.h5").evaluate(HELD_OUT)["loss"]
+        assert loss == pytest.approx(history["val_loss"][epoch - 1])
+    assert_same_weights(model, hn.load(tmp_path / "last.h5"))
 
 
 def test_a_kill_between_the_files_of_one_save_is_mended(tmp_path):
@@ -156,7 +179,7 @@ def test_a_finished_run_resumes_to_itself_or_to_more_epochs(tmp_path):
         ({"resume": False}, "already holds a run"),
         ({"optimizer": SGD(0.1)}, "other optimizer settings"),
         ({"seed": 4}, "another seed"),
-        ({"patience": 9}, "another patience"),
+        ({"monitor": "error"}, "another monitor"),
         ({"epochs": 1}, "past that already"),
         ({"validation": None}, "other validation rows"),
         ({"data": DataProvider(X, Y, 9)}, "another batch_size"),

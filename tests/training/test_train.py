@@ -124,6 +124,14 @@ def test_training_twice_goes_on_from_the_weights_with_new_random_numbers():
     assert losses[0] != losses[1]
 
 
+def test_calibrate_batches_calibrates_the_rates_first():
+    model, expected = classifier(), classifier()
+    train(model, DATA, calibrate_batches=2)
+    assert min(hn.calibrate_rates(expected, DATA, 2).values()) < 1
+    train(expected, DATA)
+    assert_same_weights(model, expected)
+
+
 def test_the_callers_arrays_are_left_alone():
     x, y = X.astype(np.float32), X[:, 0].copy()
     x.flags.writeable = y.flags.writeable = False
@@ -179,6 +187,7 @@ def test_an_outlier_is_no_divergence():
         ({"restore_best": "no"}, "restore_best must be True or False"),
         ({"progress": "no"}, "progress must be True or False"),
         ({"resume": True}, "out must be the run's folder"),
+        ({"save_every": 2}, "out must be the run's folder"),
         ({"out": True}, "out must be the path"),
         ({"out": __file__}, "cannot make the folder"),
         ({"device": "gpu"}, "device must be"),
