@@ -111,9 +111,9 @@ class Ops(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
-    @abstractmethod
     def active(self) -> AbstractContextManager[object]:
         """All use of these ops and of their arrays happens in this context."""
+        return nullcontext()
 
     def deferred(self) -> AbstractContextManager[object]:
         """In this context work may be put off and merged, so only ops may touch the arrays."""
@@ -123,9 +123,6 @@ class Ops(ABC):
         """In this context, even inside `deferred`, any array code may run."""
         return nullcontext()
 
-    @abstractmethod
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
-        """A fast way to do `work` again and again on the same arrays, until `active` ends.
-
-        Recording does not do the work.
-        """
+        """A fast way to do `work` again and again on the same arrays. Recording does not do it."""
+        return work

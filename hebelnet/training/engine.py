@@ -126,7 +126,7 @@ class Engine:
                 ops.take_rows(feed.x, rows, operand=True),
                 ops.take_rows(feed.targets, rows),
                 weights,
-                self._shares(weights, self.task_weights),
+                self._loss_shares(weights),
                 self._shares(present, 1.0),
             )
             ops.map(np.add, self.window, float(n_steps), out=[self.window])
@@ -134,6 +134,12 @@ class Engine:
             with ops.deferred():
                 batch = Batch(*(part[:, i * size : (i + 1) * size] for part in batches))
                 self._step(batch, keys[:, i : i + 1], numbers[:, i : i + 1])
+
+    def _loss_shares(self, weights: Array) -> Array:
+        if not self.optimizers[0].nominal_batch:
+            return self._shares(weights, self.task_weights)
+        size = float(self.feed.nominal_batch_size)
+        return self.ops.map(lambda w, t, n: t * w / n, weights, self.task_weights, size)
 
     def _shares(self, weights: Array, total: Array) -> Array:
         """The weights of several batches, scaled so that each batch's add up to `total`."""

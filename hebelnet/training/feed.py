@@ -33,7 +33,8 @@ class Feed(ABC):
     def __init__(self, data: Sequence[EncodedData]) -> None:
         self.rows = np.array([len(own) for own in data])
         self.shuffle = np.array([own.provider.shuffle for own in data])
-        self.batch_size = int(min(data[0].provider.batch_size, self.rows.max()))
+        self.nominal_batch_size = data[0].provider.batch_size
+        self.batch_size = int(min(self.nominal_batch_size, self.rows.max()))
         self.steps_per_epoch = -(-self.rows // self.batch_size)
 
     @abstractmethod

@@ -8,7 +8,7 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
 from hebelnet.backends.cuda.arguments import View
-from hebelnet.backends.cuda.jobs import Factor
+from hebelnet.backends.cuda.products import Factor
 
 WORKSPACE_BYTES = 32 << 20  # what cuBLAS asks for on Hopper
 _TYPES = {"float": CudaDataType.CUDA_R_32F, "bf16": CudaDataType.CUDA_R_16BF}

@@ -12,6 +12,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from hebelnet.backends.cuda import compiler
+from hebelnet.backends.cuda.arguments import ITEM_BYTES, View
 from hebelnet.backends.cuda.interop import require_primary_context
 from hebelnet.backends.cuda.jobs import THREADS
 from hebelnet.backends.cuda.transfer import Sender
@@ -47,6 +48,7 @@ class Gpu:
         self.shared_bytes: int = card["sharedMemPerMultiprocessor"] // 2 - 1024  # for two blocks
         # Graphs can hold overlapped launches from CUDA 12.3 on.
         self.overlaps = self.capability >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
+        self.has_copy_engine = self.capability == 90
         self.stream = _stream(index, threading.get_ident())
         self.graph_pool: Any = None
 
@@ -106,6 +108,27 @@ class Gpu:
     def free_bytes(self) -> int:
         with self.device:
             return int(self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def tensor_map(self, view: View, lines: int, width: int) -> bytes:
+        """How the copy engine is to fetch swizzled boxes of an array; see kernels/slabs.cuh."""
+        item, types = ITEM_BYTES[view.ctype], driver.CUtensorMapDataType
+        # The stride of an axis of length 1 is never used, but must be valid.
+        pitch = item * view.strides[1] or -(-item * view.shape[2] // 16) * 16
+        strides = pitch, item * view.strides[0] or pitch * view.shape[1]
+        made = driver.cuTensorMapEncodeTiled(
+            getattr(types, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"),
+            3,
+            view.address,
+            [driver.cuuint64_t(n) for n in reversed(view.shape)],
+            [driver.cuuint64_t(n) for n in strides],
+            [driver.cuuint32_t(n) for n in (width, lines, 1)],
+            [driver.cuuint32_t(1)] * 3,
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width * item}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(_checked(made).getPtr(), 128)
 
     def launch(self, launches: Sequence[Launch]) -> None:
         self._load({own.source for own in launches if (self.index, own.source) not in _kernels})

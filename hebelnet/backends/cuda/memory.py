@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
 
 BF16 = np.uint16  # Only our kernels read such arrays, so their bits are all that CuPy must know.
-ROW_MULTIPLE = 8  # elements: then every row starts at a multiple of 16 bytes
+# Rows start at multiples of 16 bytes, as products need, and long ones at the cache's 128.
+SHORT_ROW_MULTIPLE, LONG_ROW_MULTIPLE, LONG_ROW = 8, 64, 256
 _CTYPES = {np.dtype(np.float32): "float", np.dtype(np.int32): "int", np.dtype(BF16): "bf16"}
 
 
@@ -25,7 +26,8 @@ class Memory:
 
     def padded(self, shape: Shape, dtype: Any = np.float32, twin: bool = False) -> Array:
         """A `twin` is a bf16 copy that every job keeps up to date. It lies behind the floats."""
-        whole = *shape[:-1], -(-shape[-1] // ROW_MULTIPLE) * ROW_MULTIPLE
+        multiple = LONG_ROW_MULTIPLE if shape[-1] >= LONG_ROW else SHORT_ROW_MULTIPLE
+        whole = *shape[:-1], -(-shape[-1] // multiple) * multiple
         size = math.prod(whole)
         owner = self.gpu.empty((size + size // 2 * twin,), dtype)
         if twin:

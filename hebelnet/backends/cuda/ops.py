@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hebelnet.backends.cuda import arguments, jobs, tiles
-from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, View
+from hebelnet.backends.cuda.arguments import Argument, View
 from hebelnet.backends.cuda.memory import BF16, Memory
-from hebelnet.backends.cuda.symbols import Listing, Symbol, broadcast
+from hebelnet.backends.cuda.products import Factor, as_factor, product_job
+from hebelnet.backends.cuda.symbols import Listing, broadcast
 from hebelnet.backends.cuda.waves import Queue
 from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula, Ops
@@ -46,7 +47,8 @@ class CudaOps(Ops):
         shape = broadcast([a.shape for a in (*args, *out) if getattr(a, "shape", ())])
         sums = [a for a in args if isinstance(a, Product | RowSum) and a.shape == shape]
         fused = next((a for a in sums if self._can_fuse(a, out)), None)
-        listing, inputs, returned = self._trace(formula, args, fused, narrow)
+        listing = Listing()
+        returned = formula(*(self._symbol(a, listing, fused, narrow) for a in args))
         if listing.reductions and (isinstance(fused, RowSum) or shape[2] > tiles.WIDEST) and fused:
             args = tuple(self.evaluate(a) if a is fused else a for a in args)
             return self.map(formula, *args, out=out, narrow=narrow)
@@ -58,7 +60,7 @@ class CudaOps(Ops):
             )
             for r in results
         )
-        f = jobs.printed(listing, inputs, results, [self.memory.view(a) for a in arrays])
+        f = jobs.printed(listing, results, [self.memory.view(a) for a in arrays])
         self._submit(self._job(f, shape, fused))
         return arrays if isinstance(returned, tuple) and len(out) != 1 else arrays[0]
 
@@ -167,74 +169,58 @@ class CudaOps(Ops):
         # In fp32 our kernel, on the tensor cores, is about as fast as cuBLAS is without them.
         return not self.has_mma or (large and self.precision != "fp32")
 
-    def _trace(
-        self, formula: Formula, args: Sequence[Any], fused: Any, narrow: bool
-    ) -> tuple[Listing, list[Argument], Any]:
-        listing = Listing()
-        inputs: list[Argument] = []
-
-        def read(argument: Argument, shape: Shape) -> Symbol:
-            inputs.append(argument)
-            return listing.let(f"in.x[{len(inputs) - 1}].v[i]", shape)
-
-        def symbol(x: Any) -> Any:
-            match x:
-                case Product() if x is fused or self._suits_cublas(x):
-                    z = listing.let("z", x.shape) if x is fused else symbol(self._cublas(x, narrow))
-                    return z if x.bias is None else z + symbol(x.bias)
-                case RowSum() if x is fused:
-                    return listing.let("z", x.shape)
-                case Product() | RowSum():
-                    return symbol(self.evaluate(x))
-                case Noise(key, stream, shape):
-                    key = self.memory.view(self.array(key))
-                    return read(arguments.noise(key, stream, shape[2]), shape)
-                case ColumnIndex():
-                    return read(arguments.column_index(), x.shape)
-                case Gathered():
-                    return read(*x)
-                case float() | np.floating():
-                    return read(arguments.number(float(x)), (1, 1, 1))
-                case _ if getattr(x, "shape", ()):
-                    return read(arguments.array(self.memory.view(x)), x.shape)
-            return x
-
-        return listing, inputs, formula(*map(symbol, args))
+    def _symbol(self, x: Any, listing: Listing, fused: Any, narrow: bool) -> Any:
+        """What the formula is given for the argument x."""
+        match x:
+            case Product() if x is fused or self._suits_cublas(x):
+                if x is fused:
+                    z = listing.let("z", x.shape)
+                else:
+                    z = listing.read(arguments.array(self._cublas(x, narrow)), x.shape)
+                return z if x.bias is None else z + self._symbol(x.bias, listing, fused, narrow)
+            case RowSum() if x is fused:
+                return listing.let("z", x.shape)
+            case Noise(key, stream, shape):
+                key = self.memory.view(self.array(key))
+                return listing.read(arguments.noise(key, stream, shape[2]), shape)
+            case ColumnIndex():
+                return listing.read(arguments.column_index(), x.shape)
+            case Gathered():
+                return listing.read(*x)
+            case float() | np.floating():
+                return listing.read(arguments.number(float(x)), (1, 1, 1))
+            case _ if getattr(x, "shape", ()):
+                array = self.evaluate(x) if isinstance(x, Lazy) else x
+                return listing.read(arguments.array(self.memory.view(array)), x.shape)
+        return x
 
     def _job(self, f: jobs.Printed, shape: Shape, fused: Product | RowSum | None) -> jobs.Job:
         if isinstance(fused, Product):
-            card = self.gpu.processors, self.gpu.shared_bytes
-            return jobs.product_job(f, shape, *self._factors(fused), self.precision, *card)
+            return product_job(f, shape, *self._factors(fused), self.precision, self.gpu)
         if isinstance(fused, RowSum):
             b = None if fused.b is None else self.memory.view(fused.b)
             return jobs.row_sum_job(f, shape, self.memory.view(fused.a), b)
         return jobs.map_job(f, shape)
 
-    def _cublas(self, x: Product, narrow: bool) -> Array:
+    def _cublas(self, x: Product, narrow: bool) -> View:
         a, b = self._factors(x)
         z = self.memory.padded(
             x.shape, BF16 if narrow and x.shape[2] > tiles.WIDEST else np.float32
         )
         self._flush()
-        self.gpu.cublas.multiply(a, b, self.memory.view(z), self.precision)
-        return z
+        view = self.memory.view(z)
+        self.gpu.cublas.multiply(a, b, view, self.precision)
+        return view
 
-    def _factors(self, x: Product) -> tuple[jobs.Factor, jobs.Factor]:
+    def _factors(self, x: Product) -> tuple[Factor, Factor]:
         return self._factor(x.a), self._factor(x.b.mT)
 
-    def _factor(self, x: Array) -> jobs.Factor:
+    def _factor(self, x: Array) -> Factor:
         """x is (models, outer, k). It is copied only if its type or layout will not do."""
         view = self.memory.view(x).narrow()
-        if view.ctype == ("bf16" if self.bf16 else "float"):
-            for own, k_contiguous in (view, True), (view.transposed(), False):
-                if _is_matrix(own):
-                    return jobs.Factor(own, k_contiguous)
+        if view.ctype == ("bf16" if self.bf16 else "float") and (factor := as_factor(view)):
+            return factor
         k_contiguous = view.strides[1] != 1
         x = x if k_contiguous else x.mT
         copy = self.memory.padded(x.shape, BF16 if self.bf16 else np.float32)
-        return jobs.Factor(self.memory.view(self.map(identity, x, out=[copy])), k_contiguous)
-
-
-def _is_matrix(view: View) -> bool:
-    apart = view.shape[1] == 1 or view.strides[1] >= view.shape[2]
-    return apart and view.has_aligned_rows(16 // ITEM_BYTES[view.ctype])
+        return Factor(self.memory.view(self.map(identity, x, out=[copy])), k_contiguous)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from hebelnet.backends.cuda.arguments import Argument
 from hebelnet.backends.lazy import Shape
 from hebelnet.errors import InputError
 
@@ -47,9 +48,10 @@ _REDUCTIONS: dict[Any, tuple[str, str]] = {
 
 
 class Listing:
-    """The statements of one formula. See kernels/formula.cuh for the names in them."""
+    """The inputs and statements of one formula. See kernels/formula.cuh for the names in them."""
 
     def __init__(self) -> None:
+        self.inputs: list[Argument] = []
         self.lines: list[str] = []
         self.reductions: list[tuple[str, str]] = []  # how to combine a and b, and where to start
         self.known: dict[str, str] = {}
@@ -59,6 +61,10 @@ class Listing:
             self.known[expression] = f"t{len(self.known)}"
             self.lines.append(f"float {self.known[expression]} = {expression};")
         return Symbol(self, self.known[expression], shape)
+
+    def read(self, argument: Argument, shape: Shape) -> "Symbol":
+        self.inputs.append(argument)
+        return self.let(f"in.x[{len(self.inputs) - 1}].v[i]", shape)
 
     def call(self, function: Callable[..., Any], args: Sequence[Any]) -> "Symbol":
         shape = broadcast([arg.shape for arg in args if isinstance(arg, Symbol)])

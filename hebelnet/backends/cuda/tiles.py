@@ -5,8 +5,7 @@ from typing import NamedTuple
 from hebelnet.backends.lazy import Shape
 
 WARPS = 8
-BLOCK_COST = 12_000  # the latency of starting a block, as the bytes it could load in that time
-ELEMENT_COST = 12  # the same for applying a formula to one element
+BARRIER_BYTES = 1024
 
 
 class Tile(NamedTuple):
@@ -22,23 +21,32 @@ class Tile(NamedTuple):
     def blocks(self, shape: Shape) -> int:
         return shape[0] * -(-shape[1] // self.rows) * -(-shape[2] // self.columns)
 
-    def shared_bytes(self, depth: int, item: int, k_contiguous: tuple[bool, bool]) -> int:
-        """As laid out by `Factor` and `Tile` in kernels/product.cuh."""
-        stage = sum(
-            outer * (self.slab_bytes + 16) if contiguous else (outer + 8) * self.slab_bytes
-            for outer, contiguous in zip((self.rows, self.columns), k_contiguous, strict=True)
+    def microseconds(self, depth_bytes: int) -> float:
+        """What a block takes: to start, to load and multiply, and to apply a formula.
+
+        The rates are a rough fit to timings of every tile on an H100. Only their ratios matter.
+        """
+        area, edge = self.rows * self.columns, self.rows + self.columns
+        return (
+            0.2
+            + max(depth_bytes, self.slab_bytes) / 256 * (0.06 + edge / 700 + area / 14_000)
+            + area / 3000
         )
-        slabs = min(self.stages, -(-depth * item // self.slab_bytes))
+
+    def shared_bytes(self, depth_bytes: int) -> int:
+        """As laid out in kernels/product.cuh."""
+        slabs = min(self.stages, -(-depth_bytes // self.slab_bytes))
         parts = WARPS // (self.warps_down * self.warps_across)
-        return max(slabs * stage, 4 * parts * self.rows * (self.columns + 8))
+        factors = slabs * (self.rows + self.columns) * self.slab_bytes
+        return BARRIER_BYTES + max(factors, 4 * parts * self.rows * (self.columns + 8))
 
 
 TILES = (
     Tile(16, 16, 1, 1, 256, 8),
     Tile(16, 32, 1, 2, 256, 6),
     Tile(32, 32, 2, 1, 256, 5),
-    Tile(32, 64, 1, 2, 256, 4),
     Tile(64, 32, 2, 1, 256, 4),
+    Tile(32, 64, 1, 2, 256, 4),
     Tile(16, 128, 1, 4, 256, 2),
     Tile(64, 64, 2, 2, 256, 3),
     Tile(128, 128, 2, 4, 128, 3),
@@ -47,21 +55,22 @@ WIDEST = max(tile.columns for tile in TILES)
 
 
 def choose(shape: Shape, depth_bytes: int, processors: int, whole_rows: bool) -> Tile:
-    """The tile with which the busiest multiprocessor loads least.
+    """The tile with which the busiest multiprocessor is done first.
 
     Large tiles load each factor fewer times, and small ones keep more multiprocessors at work.
     """
 
-    def cost(tile: Tile) -> int:
-        loads = (tile.rows + tile.columns) * max(depth_bytes, tile.slab_bytes)
-        each = BLOCK_COST + loads + ELEMENT_COST * tile.rows * tile.columns
-        return -(-tile.blocks(shape) // processors) * each
+    def cost(tile: Tile) -> float:
+        rounds = -(-tile.blocks(shape) // processors)
+        # The largest tile's long last stage is hidden only if other blocks follow it.
+        idle = tile.rows * tile.columns > 64 * 64 and rounds < 3
+        return rounds * tile.microseconds(depth_bytes) * (1.5 if idle else 1)
 
     return min((t for t in TILES if t.columns >= shape[2] or not whole_rows), key=cost)
 
 
-def fitted(tile: Tile, depth: int, item: int, k_contiguous: tuple[bool, bool], room: int) -> Tile:
-    """With fewer stages, where the card's shared memory has no room for two such blocks."""
-    while tile.stages > 2 and tile.shared_bytes(depth, item, k_contiguous) > room:
+def fitted(tile: Tile, depth_bytes: int, room: int) -> Tile:
+    """With fewer stages, if a block would need more shared memory than `room`."""
+    while tile.stages > 2 and tile.shared_bytes(depth_bytes) > room:
         tile = tile._replace(stages=tile.stages - 1)
     return tile

@@ -4,7 +4,6 @@ import itertools
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
 from hebelnet.backends.lazy import Array
@@ -22,7 +21,8 @@ class Sender:
         self.device = device
         with device:
             self.stream = cupy.cuda.Stream(non_blocking=True)
-            buffers = [cupyx.empty_pinned(BUFFER_FLOATS, np.float32) for _ in range(2)]
+            pinned = [cupy.cuda.alloc_pinned_memory(4 * BUFFER_FLOATS) for _ in range(2)]
+            buffers = [np.frombuffer(memory, np.float32, BUFFER_FLOATS) for memory in pinned]
             events = [cupy.cuda.Event(disable_timing=True) for _ in buffers]
         self.turns = itertools.cycle(zip(buffers, events, strict=True))
 

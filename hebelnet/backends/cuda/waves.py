@@ -9,14 +9,27 @@ backward product of the layer below, and never before the product that reads its
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from hebelnet.backends.cuda.arguments import View
-from hebelnet.backends.cuda.jobs import THREADS, Job
+from hebelnet.backends.cuda.jobs import Job
 
 MAX_JOBS = 8  # more would only make the kernel slow to compile
 MAX_ARGUMENT_BYTES = 4000
-HEADERS = ("ptx.cuh", "arrays.cuh", "random.cuh", "formula.cuh", "map.cuh", "product.cuh")
+ALIGNMENT = 64  # of each job's arguments: a tensor map needs it
+
+_KERNEL = """\
+#include "jobs.cuh"
+{jobs}
+struct Wave {{ int starts[16]; {fields} }};
+static_assert(sizeof(Wave) == {size}, "Python and CUDA must lay the arguments out alike");
+extern "C" __global__ __launch_bounds__(THREADS, 2) void wave(GRID_CONSTANT const Wave w) {{
+  wait_for_previous_kernel();
+  int block = blockIdx.x;
+  {calls}
+}}
+"""
 
 
 class Launch(NamedTuple):
@@ -55,32 +68,25 @@ class Queue:
 
 
 def _has_room(jobs: Sequence[Job], job: Job) -> bool:
-    size = sum(len(own.data) for own in (*jobs, job))
+    size = sum(len(_padded(own.data)) for own in (*jobs, job))
     return len(jobs) < MAX_JOBS and size <= MAX_ARGUMENT_BYTES
 
 
 def _merged(jobs: Sequence[Job]) -> Launch:
-    lines = [f'#include "{header}"' for header in HEADERS]
-    for i, job in enumerate(jobs):
-        lines += [
-            f"namespace n{i} {{",
-            job.source,
-            f"static_assert(sizeof(Job) == {len(job.data)});",
-            "}",
-        ]
-    fields = " ".join(f"n{i}::Job job{i};" for i in range(len(jobs)))
-    lines += [
-        f"struct Wave {{ int blocks[{MAX_JOBS}]; {fields} }};",
-        f'extern "C" __global__ __launch_bounds__({THREADS}, 2) void wave(const Wave w) {{',
-        "  wait_for_previous_kernel();",
-        "  int block = blockIdx.x;",
-    ]
-    for i in range(len(jobs) - 1):
-        lines += [
-            f"  if (block < w.blocks[{i}]) return w.job{i}.run(block);",
-            f"  block -= w.blocks[{i}];",
-        ]
-    lines += [f"  w.job{len(jobs) - 1}.run(block);", "}"]
-    blocks = [job.blocks for job in jobs] + [0] * (MAX_JOBS - len(jobs))
-    data = struct.pack(f"{MAX_JOBS}i", *blocks) + b"".join(job.data for job in jobs)
-    return Launch("\n".join(lines), data, sum(blocks), max(job.shared_bytes for job in jobs))
+    places = range(len(jobs))
+    source = _KERNEL.format(
+        jobs="\n".join(f"namespace n{i} {{\n{job.source}\n}}" for i, job in enumerate(jobs)),
+        fields=" ".join(f"alignas({ALIGNMENT}) n{i}::Job job{i};" for i in places),
+        size=ALIGNMENT + sum(len(_padded(job.data)) for job in jobs),
+        calls=" else\n  ".join(
+            f"if (block < w.starts[{i + 1}]) w.job{i}.run(block - w.starts[{i}]);" for i in places
+        ),
+    )
+    starts = list(accumulate((job.blocks for job in jobs), initial=0))
+    parts = struct.pack(f"{len(starts)}i", *starts), *(job.data for job in jobs)
+    shared_bytes = max(job.shared_bytes for job in jobs)
+    return Launch(source, b"".join(map(_padded, parts)), starts[-1], shared_bytes)
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % ALIGNMENT)

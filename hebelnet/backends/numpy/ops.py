@@ -1,7 +1,7 @@
 """Each operation in plain NumPy."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ class NumpyOps(Ops):
 
     def __init__(self, dtype: type[np.floating[Any]] = np.float32) -> None:
         self.dtype = dtype
-        self.recorded: list[Callable[[], object]] = []
 
     def map(
         self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
@@ -100,20 +99,9 @@ class NumpyOps(Ops):
 
         return int(psutil.virtual_memory().available)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        try:
-            # Overflow is how divergence looks, and the training loop reports that itself.
-            with np.errstate(all="ignore"):
-                yield
-        finally:
-            self.recorded.clear()
-
-    def record(self, work: Callable[[], object]) -> Callable[[], object]:
-        # Held here, so that the owner of `work` is no cycle, which would keep its arrays alive.
-        self.recorded.append(work)
-        place = len(self.recorded) - 1
-        return lambda: self.recorded[place]()
+    def active(self) -> AbstractContextManager[object]:
+        # Overflow is how divergence looks, and the training loop reports that itself.
+        return np.errstate(all="ignore")
 
 
 def _rows(value: Any, part: slice) -> Any:

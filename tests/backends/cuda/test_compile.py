@@ -37,6 +37,10 @@ class PaperGpu:
 
     def __init__(self, capability):
         self.capability, self.launches = capability, []
+        self.has_copy_engine = capability == 90
+
+    def tensor_map(self, *_):
+        return bytes(128)
 
     def address(self, x):
         return x.ctypes.data
@@ -89,8 +93,9 @@ def test_a_step_is_two_launches_for_each_layer(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_tile_precision_and_layout_compiles(capability, monkeypatch):
-    gpu, x = PaperGpu(capability), np.zeros((1, 16, 16), np.float32)
-    for tile, precision in itertools.product(tiles.TILES, PRECISIONS):
+    gpu = PaperGpu(capability)
+    shallow_and_deep = [np.zeros((1, n, n), np.float32) for n in (16, 512)]
+    for tile, precision, x in itertools.product(tiles.TILES, PRECISIONS, shallow_and_deep):
         monkeypatch.setattr(tiles, "TILES", [tile])
         ops = CudaOps(gpu, precision)
         with ops.deferred():

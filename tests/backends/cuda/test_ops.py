@@ -7,7 +7,8 @@ import pytest
 
 from hebelnet import InputError
 from hebelnet.backends import ColumnIndex, Noise, Product, RowSum, make_ops
-from hebelnet.backends.cuda import tiles
+from hebelnet.backends.cuda import products, tiles
+from hebelnet.backends.devices import load_cuda
 from hebelnet.layers.activations import ACTIVATIONS
 from hebelnet.layers.softmax import cross_entropy
 
@@ -43,6 +44,21 @@ def factors(models, rows, depth, columns):
     return a, b, a.mT, b.mT
 
 
+@pytest.fixture(params=["own", "ampere"])
+def copying(request, monkeypatch):
+    """The card's own way to fill shared memory, and the one that all cards have."""
+
+    class Ampere(load_cuda().Gpu):
+        def __init__(self, index):
+            super().__init__(index)
+            self.has_copy_engine = False
+
+    if request.param == "ampere":
+        monkeypatch.setattr(load_cuda(), "Gpu", Ampere)
+    monkeypatch.setattr(products, "ENGINE_DEPTH_BYTES", 0)
+
+
+@pytest.mark.usefixtures("copying")
 @pytest.mark.parametrize("precision", TOLERANCE)
 @pytest.mark.parametrize("tile", tiles.TILES, ids=lambda t: f"{t.rows}x{t.columns}")
 def test_every_tile_multiplies_in_every_layout(tile, precision, monkeypatch):
@@ -51,6 +67,7 @@ def test_every_tile_multiplies_in_every_layout(tile, precision, monkeypatch):
         compare(every_layout, *factors(*shape), precision=precision)
 
 
+@pytest.mark.usefixtures("copying")
 @pytest.mark.parametrize("precision", TOLERANCE)
 def test_products_with_a_side_of_one(precision):
     for shape in (1, 1, 9, 5), (2, 9, 1, 5), (1, 9, 5, 1):

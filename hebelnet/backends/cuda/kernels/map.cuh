@@ -1,5 +1,5 @@
 // Jobs without a matrix product. A job is a struct whose run(block) does one block's part; several
-// independent ones share a kernel launch (see waves.py). No job uses atomics, so runs repeat exactly.
+// independent ones share a launch (see waves.py). No job uses atomics, so runs repeat exactly.
 
 DEVICE int parts(int n, int size) { return (n + size - 1) / size; }
 

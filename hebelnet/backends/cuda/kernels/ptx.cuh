@@ -2,7 +2,14 @@
 
 #define DEVICE __device__ __forceinline__
 
-extern __shared__ __align__(16) char shared_bytes[];
+// Lets a kernel take its argument's address without making a copy.
+#if __CUDA_ARCH__ >= 900
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
+extern __shared__ __align__(1024) char shared_bytes[];
 
 // The upper half of a float.
 struct bf16 {
@@ -21,12 +28,12 @@ DEVICE unsigned round_pair(float low, float high) {
 #endif
 }
 
-// On Hopper a kernel may be placed on the chip while the one before it still runs, which hides
-// the launch. It must call this before it touches memory.
+// On Hopper a kernel may start while the one before it is still winding up, which hides part of
+// the launch. It must call this before it touches memory. Starting it earlier still, with
+// launch_dependents, measures slower.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -86,6 +93,48 @@ DEVICE unsigned round_to_tf32(float x) {
   unsigned rounded;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
   return rounded;
+}
+
+#endif
+
+#if __CUDA_ARCH__ >= 900
+
+// The driver's description of an array and of the boxes in which it is copied.
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+// A barrier's round ends when `arrivals` threads have come, and all bytes that they announced.
+DEVICE void make_barrier(void* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
+               : "memory");
+}
+
+DEVICE void show_barriers_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEVICE void expect_bytes(void* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(bytes)
+               : "memory");
+}
+
+DEVICE void wait_for(void* barrier, int parity) {
+  for (int done = 0; !done;)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; "
+                 "selp.b32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(shared_address(barrier)), "r"(parity)
+                 : "memory");
+}
+
+// Starts a copy of the box whose corner is (x, y, z), and counts its bytes at the barrier.
+DEVICE void copy_box(void* to, const TensorMap* map, int x, int y, int z, void* barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+               "l"(map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
+               : "memory");
 }
 
 #endif

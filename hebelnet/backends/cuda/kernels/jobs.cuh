@@ -1,0 +1,10 @@
+// Everything that a printed kernel may use, in the order to read it.
+
+#include <ptx.cuh>
+#include <arrays.cuh>
+#include <random.cuh>
+#include <formula.cuh>
+#include <map.cuh>
+#include <precisions.cuh>
+#include <slabs.cuh>
+#include <product.cuh>

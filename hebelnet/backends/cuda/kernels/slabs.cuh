@@ -1,0 +1,116 @@
+// Bringing a product's factors into shared memory, a slab at a time.
+//
+// A factor's "outer" axis is the one that the result has too; the other is the sum's, k. One of
+// the two is contiguous, in *lines* that start at multiples of 16 bytes.
+
+#if __CUDA_ARCH__ >= 800
+
+// OUTER by SLAB_BYTES of a factor. Its lines are cut into panels up to 128 bytes wide, and in each
+// the 16-byte chunks are shuffled by line, so that a fragment's reads fall in different banks.
+// This is the "swizzle" that Hopper's copy engine writes.
+template <class P, int OUTER, int SLAB_BYTES, bool K_CONTIGUOUS_>
+struct Slab {
+  using T = typename P::Element;
+  static constexpr bool K_CONTIGUOUS = K_CONTIGUOUS_;
+  static constexpr int SIZE = sizeof(T), CHUNK = 16 / SIZE, DEPTH = SLAB_BYTES / SIZE;
+  static constexpr int LINES = K_CONTIGUOUS ? OUTER : DEPTH, WIDTH = K_CONTIGUOUS ? DEPTH : OUTER;
+  static constexpr int PANEL = WIDTH * SIZE < 128 ? WIDTH : 128 / SIZE, BYTES = OUTER * SLAB_BYTES;
+
+  static DEVICE char* at(char* slab, unsigned line, unsigned place) {
+    unsigned shuffle = line * PANEL * SIZE / 128 % (PANEL / CHUNK) * 16;
+    return slab + (place / PANEL * LINES + line) * PANEL * SIZE + (place % PANEL * SIZE ^ shuffle);
+  }
+
+  // Register i holds the half i % 2 of the outer axis and the half i / 2 of the 32 bytes.
+  static DEVICE typename P::Fragment fragment(char* slab, int outer, int k) {
+    unsigned lane = threadIdx.x % 32, r[4];
+    if (K_CONTIGUOUS) {
+      load_matrices(r, at(slab, outer + lane % 16, k + lane / 16 * CHUNK));
+    } else if (SIZE == 2) {
+      load_matrices_transposed(r, at(slab, k + lane / 16 * 8 + lane % 8, outer + lane / 8 % 2 * 8));
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; i++)
+        r[i] = *(unsigned*)at(slab, k + i / 2 * 4 + lane % 4, outer + i % 2 * 8 + lane / 4);
+    }
+    return P::prepare(r);
+  }
+};
+
+// A slab's corner in its factor, and the factor's size. What lies outside arrives as zeros.
+struct Window {
+  int model, outer, outers, k, depth;
+};
+
+// There are two ways to copy, with one interface. A slab is ready once the block has called
+// before_barrier, met at a barrier, and called after_barrier.
+
+// Ampere's way: each thread copies chunks of its own.
+struct ByThreads {
+  template <class S>
+  struct Factor {
+    const typename S::T* data;
+    long long model_stride, pitch;
+
+    DEVICE void copy(char* slab, Window w, int stage) const {
+      constexpr int ACROSS = S::WIDTH / S::CHUNK, AT_ONCE = THREADS / ACROSS;
+      static_assert(S::LINES % AT_ONCE == 0, "every thread copies the same number of chunks");
+      int own_line = threadIdx.x / ACROSS, own_place = threadIdx.x % ACROSS * S::CHUNK;
+      int line = own_line + (S::K_CONTIGUOUS ? w.outer : w.k);
+      int place = own_place + (S::K_CONTIGUOUS ? w.k : w.outer);
+      int lines = S::K_CONTIGUOUS ? w.outers : w.depth;
+      int width = S::K_CONTIGUOUS ? w.depth : w.outers;
+      int bytes = max(0, min(S::CHUNK, width - place)) * S::SIZE;
+      const typename S::T* from = data + w.model * model_stride + line * pitch + place;
+#pragma unroll
+      for (int i = 0; i < S::LINES; i += AT_ONCE) {
+        bool inside = line + i < lines && bytes > 0;
+        char* to = S::at(slab, own_line + i, own_place);
+        copy_async(to, inside ? from + i * pitch : data, inside ? bytes : 0);
+      }
+    }
+  };
+
+  static DEVICE void start(int stages) {}
+  static DEVICE void end_slab() { end_copy_group(); }
+  template <int STAGES>
+  static DEVICE void before_barrier() { wait_for_copy_groups<STAGES - 2>(); }
+  static DEVICE void after_barrier(int stage, int round) {}
+};
+
+#if __CUDA_ARCH__ >= 900
+
+// Hopper's way: one thread asks the copy engine for whole panels, which leaves the rest free to
+// multiply. Each stage has a barrier, at the start of shared memory, that counts the bytes in.
+struct ByEngine {
+  static DEVICE void* arrivals(int stage) { return shared_bytes + 8 * stage; }
+
+  template <class S>
+  struct Factor {
+    TensorMap map;
+    int last_model;
+
+    DEVICE void copy(char* slab, Window w, int stage) const {
+      if (threadIdx.x != 0) return;
+      int line = S::K_CONTIGUOUS ? w.outer : w.k, place = S::K_CONTIGUOUS ? w.k : w.outer;
+      int model = min(w.model, last_model);  // one matrix may serve all models
+      expect_bytes(arrivals(stage), S::BYTES);
+#pragma unroll
+      for (int i = 0; i < S::WIDTH; i += S::PANEL)
+        copy_box(S::at(slab, 0, i), &map, place + i, line, model, arrivals(stage));
+    }
+  };
+
+  static DEVICE void start(int stages) {
+    if (threadIdx.x != 0) return;
+    for (int stage = 0; stage < stages; stage++) make_barrier(arrivals(stage), 2);  // two factors
+    show_barriers_to_copy_engine();
+  }
+  static DEVICE void end_slab() {}
+  template <int STAGES>
+  static DEVICE void before_barrier() {}
+  static DEVICE void after_barrier(int stage, int round) { wait_for(arrivals(stage), round % 2); }
+};
+
+#endif
+#endif
