@@ -43,7 +43,8 @@ class EncodedData:
 
     def targets(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their weights."""
-        targets, weights = self.output.encode(self._in_training_order(rows.y))
+        y = self.preprocessing.targets(rows)
+        targets, weights = self.output.encode(self._in_training_order(y))
         return targets, weights * rows.weights[:, None]
 
     def encode(self, rows: Rows) -> Encoded:

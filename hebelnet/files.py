@@ -13,7 +13,7 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file to write to, which takes the place of `path` once it is whole and on the disk."""
     path = Path(path)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.parent / f".{path.name}.partial"
     try:
         with partial.open("wb") as file:
             yield file

@@ -58,9 +58,15 @@ class Runner:
 
     def results(self, finish: Callable[[Array], Any], depth: int | None = None) -> Any:
         stay = on_gpu(self.original)
-        parts = [
-            finish(self.outputs(self.data.inputs(rows), depth, stay)) for rows in self.blocks()
-        ]
+        parts = []
+        for rows in self.blocks():
+            z = self.outputs(self.data.inputs(rows), depth, stay)
+            if not (finite := np.isfinite(z).all(axis=1)).all():  # or it would pass for class 0
+                raise InputError(
+                    f"the model's output for row {rows.start + int(finite.argmin())} is not "
+                    "finite; that row's numbers, or the weights, are far too large"
+                )
+            parts.append(finish(z))
         return _joined(parts, self.original)
 
     def score(self, only: Collection[str] | None = None, top_k: int = 5) -> dict[str, Any]:

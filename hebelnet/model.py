@@ -10,10 +10,11 @@ import numpy as np
 
 from hebelnet import checkpoint, inference
 from hebelnet.backends import Array, make_ops
+from hebelnet.backends.lazy import Shape
 from hebelnet.data import DataProvider, Preprocessing, Provider
 from hebelnet.data.provider import each_block
 from hebelnet.encoded import EncodedData
-from hebelnet.errors import InputError, require, require_count
+from hebelnet.errors import InputError, listing, require, require_count
 from hebelnet.files import PathLike
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain
@@ -47,9 +48,9 @@ class NeuralNet:
         self.target_names: list[str] = []
         self.steps_trained = 0
         self.metadata: dict[str, Any] = {}
-        self._output = cast(OutputLayer, self.layers[-1])
         self._embedding: Embedding | None = None
         self._built = False
+        self._shapes: dict[str, Shape] = {}
 
     def __repr__(self) -> str:
         return f"NeuralNet({self.layers!r}, seed={self.seed})"
@@ -65,6 +66,7 @@ class NeuralNet:
         if not self._built:
             with self._undone_on_error():
                 self._build(data)
+        self._require_built()
 
     def _build(self, data: Provider) -> None:
         self.preprocessing = copy.deepcopy(self.preprocessing)  # another model may hold it too
@@ -87,7 +89,7 @@ class NeuralNet:
         self._network().initialize(rng, sample)
         for parameter in self.parameters().values():
             parameter.value = np.asarray(parameter.value, np.float32)
-        self._built = True
+        self._built, self._shapes = True, self._present_shapes()
 
     def parameters(self) -> dict[str, Parameter]:
         """By name, such as "0.weights" for the weights of layer 0."""
@@ -143,6 +145,10 @@ class NeuralNet:
     def save(self, path: PathLike) -> None:
         checkpoint.write(path, {"model": self._state()})
 
+    @property
+    def _output(self) -> OutputLayer:
+        return cast(OutputLayer, self.layers[-1])
+
     def _named_layers(self) -> Iterator[tuple[str, Layer]]:
         if self._embedding:
             yield "embedding", self._embedding
@@ -187,6 +193,14 @@ class NeuralNet:
     def _require_built(self) -> None:
         if not self._built:
             raise InputError("the model has no weights yet; train it first")
+        if odd := self._present_shapes().items() ^ self._shapes.items():
+            raise InputError(
+                f"{listing(sorted({name for name, _ in odd}))} came, went or changed shape after "
+                "the model was built; for other layers or widths, make a new NeuralNet"
+            )
+
+    def _present_shapes(self) -> dict[str, Shape]:
+        return {name: parameter.value.shape for name, parameter in self.parameters().items()}
 
     def _state(self) -> checkpoint.Tree:
         self._require_built()
@@ -212,7 +226,7 @@ class NeuralNet:
         stored = {name: Parameter(**own) for name, own in state["parameters"].items()}
         self._add_embedding()
         restore(self._named_layers(), self.preprocessing.width, state["fitted"], stored)
-        self._built = True
+        self._built, self._shapes = True, self._present_shapes()
 
 
 def load(path: PathLike) -> NeuralNet:

@@ -87,6 +87,7 @@ def test_no_rows_give_no_predictions(model):
         (lambda m: m.predict(X[0]), r"for a single row, pass x\[None\]"),
         (lambda m: m.predict([[1, 2, np.nan, 4]]), r"x\[0, 2\] is nan"),
         (lambda m: m.predict([[1, 2, 3, 4], [1]]), "not all of one length"),
+        (lambda m: fit([SoftmaxLayer(init_scale=9)], X, Y).predict([[0] * 4, [3e38] * 4]), "row 1"),
         (lambda m: m.predict(X, device="gpu"), "device must be"),
         (lambda m: m.evaluate(X), "no targets"),
         (lambda m: m.evaluate(X, Y[:5]), "40 rows"),
@@ -146,6 +147,22 @@ def test_models_made_from_one_list_of_layers_are_separate(caplog):
         train(other, DataProvider(X[:, :3], Y + 5))
     assert_same_weights(second, expected)
     np.testing.assert_array_equal(first.predict_proba(X), before)
+
+
+def test_parameters_can_be_set_by_hand_but_not_to_what_could_not_be_loaded(tmp_path):
+    model = fit([SoftmaxLayer()], X, Y)
+    bias = model.parameters()["0.bias"]
+    bias.value = [0, 0, 99]
+    model.save(tmp_path / "model.h5")
+    assert set(hn.load(tmp_path / "model.h5").predict(X)) == {2}
+    with pytest.raises(hn.InputError, match="did you mean 'frozen'"):
+        bias.froze = True
+    bias.value = np.zeros(1)
+    with pytest.raises(hn.InputError, match=r"'0\.bias' came, went or changed shape"):
+        model.save(tmp_path / "model.h5")
+    model.layers[0] = SoftmaxLayer()
+    with pytest.raises(hn.InputError, match="make a new NeuralNet"):
+        train(model, DataProvider(X, Y))
 
 
 def test_a_layer_repeated_in_the_list_is_several_layers():

@@ -25,15 +25,20 @@ def distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return [_plain(label) for label in found], places.reshape(values.shape)
 
 
+def is_missing(value: object) -> bool:
+    """None, NaN, or one of pandas' missing values."""
+    if isinstance(value, Label):
+        return isinstance(value, float) and math.isnan(value)
+    return value is None or str(value) in ("<NA>", "NaT")
+
+
 def _plain(label: Any) -> Label | None:
     label = label.item() if isinstance(label, np.generic) else label
-    if label is None or (isinstance(label, float) and math.isnan(label)):
+    if is_missing(label):
         return None
     if isinstance(label, bytes):
-        return label.decode()
-    if isinstance(label, Label):
-        return label
-    return None if str(label) in ("<NA>", "NaT") else str(label)  # pandas' missing values
+        return label.decode(errors="backslashreplace")
+    return label if isinstance(label, Label) else str(label)
 
 
 class Labels:

@@ -12,6 +12,7 @@ from hebelnet.backends.numpy import NumpyOps
 from hebelnet.errors import InputError
 from hebelnet.layers.base import Context, Gradients, Layer
 from hebelnet.layers.dense import Dense
+from hebelnet.layers.labels import is_missing
 
 Targets = dict[str, np.ndarray]
 """The user's targets by name, each of shape (rows,) or (rows, columns)."""
@@ -119,20 +120,25 @@ class Head(Dense, OutputLayer, name=""):
 def as_matrix(y: Targets) -> np.ndarray:
     """All the targets side by side, (rows, columns)."""
     columns = [values if values.ndim == 2 else values[:, None] for values in y.values()]
+    if not all(values.shape[1] for values in columns):
+        raise InputError("the targets have no columns")
     if len({values.dtype.kind in "biuf" for values in columns}) > 1:
         columns = [values.astype(object) for values in columns]  # or numbers would become text
     return np.concatenate(columns, axis=1)
 
 
 def as_numbers(y: np.ndarray, purpose: str) -> np.ndarray:
+    if y.dtype.kind in "cmM":
+        raise InputError(f"{purpose} must be real numbers, not {y.dtype}")
+    if y.dtype == object:
+        y = np.where(np.vectorize(is_missing, [bool])(y), np.nan, y)
     try:
-        numbers = np.where(np.equal(y, None), np.nan, y) if y.dtype == object else y  # type: ignore[call-overload]
-        numbers = numbers.astype(float)
+        numbers = y.astype(float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{purpose} must be numbers ({error})") from error
     if np.isinf(numbers).any():
         raise InputError(f"{purpose} must be finite, but one is {numbers[np.isinf(numbers)][0]}")
-    return np.asarray(numbers)
+    return numbers
 
 
 def known_cells(targets: Array) -> tuple[Array, Array]:

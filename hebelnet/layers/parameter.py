@@ -5,11 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.errors import InputError, require_flag, require_positive, require_range
+from hebelnet.errors import (
+    InputError,
+    require_choice,
+    require_flag,
+    require_positive,
+    require_range,
+)
 
 _largest: ContextVar[float] = ContextVar("largest", default=math.inf)
 
@@ -35,14 +42,20 @@ class Parameter:
     max_norm: float | None = None
     frozen: bool = False
 
-    def __post_init__(self) -> None:
-        if isinstance(self.value, int | float | list | tuple | np.generic):
-            self.value = np.asarray(self.value, dtype=float)
-        for key in "rate_multiplier", "decay_multiplier", "l1", "l2":
-            require_range(key, getattr(self, key))
-        if self.max_norm is not None:
-            require_positive("max_norm", self.max_norm)
-        require_flag("frozen", self.frozen)
+    def __setattr__(self, key: str, given: Any) -> None:
+        """Checked here and not just at the start, since users change parameters between runs."""
+        if key == "value":
+            whole = isinstance(given, np.ndarray) and given.dtype.kind in "biu"
+            if whole or isinstance(given, int | float | list | tuple | np.generic):
+                given = np.asarray(given, np.float32)
+        elif key == "frozen":
+            require_flag(key, given)
+        elif key != "max_norm":
+            require_choice("a parameter's attribute", key, self.__dataclass_fields__)
+            require_range(key, given)
+        elif given is not None:
+            require_positive(key, given)
+        super().__setattr__(key, given)
 
 
 def blank(*shape: int) -> np.ndarray:

@@ -74,6 +74,4 @@ def _fill(parameter: Parameter, name: str, stored: Mapping[str, Parameter]) -> N
     found, needed = stored[name].value, parameter.value.shape
     if found.shape != needed:
         raise InputError(f"parameter {name} has shape {found.shape}, not its layer's {needed}")
-    if found.dtype.kind != "f":
-        raise InputError(f"parameter {name} holds {found.dtype}, not floats")
     vars(parameter).update(vars(stored[name]))

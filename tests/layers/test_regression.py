@@ -74,6 +74,8 @@ def test_the_scale_is_that_of_all_blocks_without_the_missing_targets():
         ("squared", ["1", "tall"], "must be numbers.*tall"),
         ("squared", [1, np.inf], "must be finite"),
         ("squared", [np.nan, None], "no value in any training row"),
+        ("squared", [1j, 2], "real numbers"),
+        ("squared", np.zeros((2, 0)), "no columns"),
         ("poisson", [1, -2], "cannot be negative"),
     ],
 )

@@ -1,3 +1,4 @@
+import collections
 import gc
 import logging
 import tracemalloc
@@ -130,6 +131,32 @@ def test_calibrate_batches_calibrates_the_rates_first():
     assert min(hn.calibrate_rates(expected, DATA, 2).values()) < 1
     train(expected, DATA)
     assert_same_weights(model, expected)
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value"),
+    [
+        *[("hidden", key, 0.3) for key in ("dropout", "l1", "l2", "max_norm", "init_scale")],
+        *[("head", key, 0.3) for key in ("label_smoothing", "l1", "max_norm", "rate_multiplier")],
+        *[("optimizer", key, 0.3) for key in ("learning_rate", "eps", "weight_decay", "clip_norm")],
+        ("hidden", "activation", "selu"),
+        ("hidden", "init", "glorot"),
+        ("head", "frozen", True),
+        ("head", "class_weights", "balanced"),
+        ("optimizer", "betas", (0.9, 0.5)),
+        ("data", "batch_size", 7),
+        ("data", "shuffle", False),
+        ("train", "precision", "fp64"),
+    ],
+)
+def test_each_option_changes_the_run(part, key, value):
+    def losses(**changes):
+        given = collections.defaultdict(dict, changes)
+        model = hn.NeuralNet([HiddenLayer(5, **given["hidden"]), SoftmaxLayer(**given["head"])])
+        data = DataProvider(X, Y, **{"batch_size": 16} | given["data"])
+        return train(model, data, AdamW(**given["optimizer"]), **given["train"])["train_loss"]
+
+    assert losses(**{part: {key: value}}) != losses()
 
 
 def test_the_callers_arrays_are_left_alone():
