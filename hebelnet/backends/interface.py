@@ -123,6 +123,6 @@ class Ops(ABC):
         """In this context, even inside `deferred`, any array code may run."""
         return nullcontext()
 
+    @abstractmethod
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A fast way to do `work` again and again on the same arrays. Recording does not do it."""
-        return work

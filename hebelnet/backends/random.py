@@ -14,12 +14,10 @@ FEISTEL_ROUNDS = 4
 
 def mix(x: Array) -> Array:
     """Chris Wellons's "lowbias32" constants: a bijection on uint32 that scrambles every bit."""
-    x = x ^ (x >> 16)
-    x *= np.uint32(0x7FEB352D)
-    x ^= x >> 15
-    x *= np.uint32(0x846CA68B)
-    x ^= x >> 16
-    return x
+    # The casts are for Numba, which would go on in 64 bits.
+    x = np.uint32((x ^ x >> 16) * np.uint32(0x7FEB352D))
+    x = np.uint32((x ^ x >> 15) * np.uint32(0x846CA68B))
+    return np.uint32(x ^ x >> 16)
 
 
 def derive(key: Array, *counters: Array) -> Array:

@@ -1,7 +1,7 @@
 """From gradients to new weights: clipping, penalties, decay, the rule and max-norm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,31 +52,11 @@ class Updater:
             squares = ops.add([ops.map(row_sum, RowSum(a, a)) for a in g.values()])
             scale = ops.map(shrinkage, squares, self.clip_norm)
 
-        def step(*args: Array) -> tuple[Array, ...]:
-            w, g, scale, l1, l2, rate_multiplier, decay_multiplier, active, *rest = args
-            own, state = dict(zip(c, rest, strict=False)), rest[len(c) :]
-            if scale is not None:
-                g = g * scale
-            if l1 is not None:
-                g = g + l1 * np.sign(w)
-            if l2 is not None:
-                g = g + l2 * w
-            if rate_multiplier is not None:
-                own["rate"] = own["rate"] * rate_multiplier
-            start = w
-            if decay_multiplier is not None:
-                start = w - own["rate"] * own["weight_decay"] * decay_multiplier * w
-            new_w, new_state = self.optimizer.rule(start, g, state, own)
-            pairs = zip((new_w, *new_state), (w, *state), strict=True)
-            return tuple(
-                new if active is None else np.where(active > 0, new, old) for new, old in pairs
-            )
-
         for name, state in self.state.items():
             w = values[name]
             # The gradient is still lazy, so the rule runs inside its product and none is stored.
             args = w, g[name], scale, *self.options[name], active, *c.values(), *state
-            ops.map(step, *args, out=[w, *state])
+            ops.map(update, self.optimizer.rule, tuple(c), *args, out=[w, *state])
             if (limit := self.max_norms[name]) is not None:
                 ops.map(np.multiply, w, ops.map(shrinkage, RowSum(w, w), limit), out=[w])
 
@@ -106,6 +86,26 @@ class Updater:
 
     def _limit(self, limits: list[float | None]) -> Array:
         return self._unless(math.inf, [math.inf if limit is None else limit for limit in limits])
+
+
+def update(rule: Callable[..., Any], names: Sequence[str], *args: Array) -> tuple[Array, ...]:
+    """The formula for a weight and its state. A term whose factor is None is left out."""
+    w, g, scale, l1, l2, rate_multiplier, decay_multiplier, active, *rest = args
+    c, state = dict(zip(names, rest, strict=False)), rest[len(names) :]
+    if scale is not None:
+        g = g * scale
+    if l1 is not None:
+        g = g + l1 * np.sign(w)
+    if l2 is not None:
+        g = g + l2 * w
+    if rate_multiplier is not None:
+        c["rate"] = c["rate"] * rate_multiplier
+    decayed = w
+    if decay_multiplier is not None:
+        decayed = w - c["rate"] * c["weight_decay"] * decay_multiplier * w
+    new_w, new_state = rule(decayed, g, state, c)
+    pairs = zip((new_w, *new_state), (w, *state), strict=True)
+    return tuple(new if active is None else np.where(active > 0, new, old) for new, old in pairs)
 
 
 def shrinkage(square: Array, limit: Array) -> Array:

@@ -2,30 +2,15 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hebelnet.backends.cuda import arguments
 from hebelnet.backends.cuda.arguments import Argument, View
-from hebelnet.backends.cuda.symbols import Listing, text
+from hebelnet.backends.cuda.printing import Printed
 from hebelnet.backends.lazy import Shape
 
 THREADS = 256
 WARPS = THREADS // 32
-
-_FORMULA = """\
-struct Formula {{
-  static constexpr int OUTPUTS = {outputs}, REDUCTIONS = {reductions};
-  {fields}
-  struct Inputs {{ Quad x[{inputs} + 1]; }};
-  DEVICE Inputs read(Place p) const {{ return {{{{{reads}}}}}; }}
-  DEVICE void write(Place p, const Quad* y) const {{ {writes} }}
-  static DEVICE float combine(int k, float a, float b) {{ return {combine}a; }}
-  static DEVICE float neutral(int k) {{ return {neutral}0.0f; }}
-  static DEVICE void apply(const Inputs& in, int i, float z, const float* row, float* term, float* y) {{
-    {body}
-  }}
-}};
-"""  # noqa: E501
 
 
 class Job(NamedTuple):
@@ -35,36 +20,6 @@ class Job(NamedTuple):
     shared_bytes: int
     reads: Sequence[View]
     writes: Sequence[View]
-
-
-class Printed(NamedTuple):
-    """A formula with its arguments, ready to be the last stage of a job."""
-
-    source: str  # defines the type `Formula`
-    inputs: Sequence[Argument]
-    outputs: Sequence[Argument]
-    has_reductions: bool
-
-
-def printed(listing: Listing, results: Sequence[Any], out: Sequence[View]) -> Printed:
-    inputs = listing.inputs
-    outputs = [arguments.output(view) for view in out]
-    fields = [f"{argument.ctype} in{i};" for i, argument in enumerate(inputs)]
-    fields += [f"{argument.ctype} out{i};" for i, argument in enumerate(outputs)]
-    stores = [f"y[{i}] = {text(result)};" for i, result in enumerate(results)]
-    reductions = list(enumerate(listing.reductions))
-    source = _FORMULA.format(
-        inputs=len(inputs),
-        outputs=len(outputs),
-        reductions=len(reductions),
-        fields="\n  ".join(fields),
-        reads=", ".join(f"in{i}.read(p)" for i in range(len(inputs))),
-        writes=" ".join(f"out{i}.write(p, y[{i}]);" for i in range(len(outputs))),
-        combine="".join(f"k == {k} ? {combine} : " for k, (combine, _) in reductions),
-        neutral="".join(f"k == {k} ? {neutral} : " for k, (_, neutral) in reductions),
-        body="\n    ".join(listing.lines + stores),
-    )
-    return Printed(source, inputs, outputs, bool(reductions))
 
 
 def map_job(f: Printed, shape: Shape) -> Job:

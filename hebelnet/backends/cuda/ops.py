@@ -9,12 +9,13 @@ import numpy as np
 from hebelnet.backends.cuda import arguments, jobs, tiles
 from hebelnet.backends.cuda.arguments import Argument, View
 from hebelnet.backends.cuda.memory import BF16, Memory
+from hebelnet.backends.cuda.printing import CListing, Printed
 from hebelnet.backends.cuda.products import Factor, as_factor, product_job
-from hebelnet.backends.cuda.symbols import Listing, broadcast
 from hebelnet.backends.cuda.waves import Queue
 from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, ColumnIndex, Lazy, Noise, Product, RowSum, Shape
+from hebelnet.backends.symbols import broadcast
 
 if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
@@ -47,9 +48,13 @@ class CudaOps(Ops):
         shape = broadcast([a.shape for a in (*args, *out) if getattr(a, "shape", ())])
         sums = [a for a in args if isinstance(a, Product | RowSum) and a.shape == shape]
         fused = next((a for a in sums if self._can_fuse(a, out)), None)
-        listing = Listing()
+        listing = CListing()
         returned = formula(*(self._symbol(a, listing, fused, narrow) for a in args))
-        if listing.reductions and (isinstance(fused, RowSum) or shape[2] > tiles.WIDEST) and fused:
+        if (
+            listing.has_reductions
+            and (isinstance(fused, RowSum) or shape[2] > tiles.WIDEST)
+            and fused
+        ):
             args = tuple(self.evaluate(a) if a is fused else a for a in args)
             return self.map(formula, *args, out=out, narrow=narrow)
 
@@ -60,7 +65,7 @@ class CudaOps(Ops):
             )
             for r in results
         )
-        f = jobs.printed(listing, results, [self.memory.view(a) for a in arrays])
+        f = listing.printed(results, [self.memory.view(a) for a in arrays])
         self._submit(self._job(f, shape, fused))
         return arrays if isinstance(returned, tuple) and len(out) != 1 else arrays[0]
 
@@ -169,17 +174,17 @@ class CudaOps(Ops):
         # In fp32 our kernel, on the tensor cores, is about as fast as cuBLAS is without them.
         return not self.has_mma or (large and self.precision != "fp32")
 
-    def _symbol(self, x: Any, listing: Listing, fused: Any, narrow: bool) -> Any:
+    def _symbol(self, x: Any, listing: CListing, fused: Any, narrow: bool) -> Any:
         """What the formula is given for the argument x."""
         match x:
             case Product() if x is fused or self._suits_cublas(x):
                 if x is fused:
-                    z = listing.let("z", x.shape)
+                    z = listing.symbol("z", x.shape)
                 else:
                     z = listing.read(arguments.array(self._cublas(x, narrow)), x.shape)
                 return z if x.bias is None else z + self._symbol(x.bias, listing, fused, narrow)
             case RowSum() if x is fused:
-                return listing.let("z", x.shape)
+                return listing.symbol("z", x.shape)
             case Noise(key, stream, shape):
                 key = self.memory.view(self.array(key))
                 return listing.read(arguments.noise(key, stream, shape[2]), shape)
@@ -194,7 +199,7 @@ class CudaOps(Ops):
                 return listing.read(arguments.array(self.memory.view(array)), x.shape)
         return x
 
-    def _job(self, f: jobs.Printed, shape: Shape, fused: Product | RowSum | None) -> jobs.Job:
+    def _job(self, f: Printed, shape: Shape, fused: Product | RowSum | None) -> jobs.Job:
         if isinstance(fused, Product):
             return product_job(f, shape, *self._factors(fused), self.precision, self.gpu)
         if isinstance(fused, RowSum):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hebelnet.backends.cuda import jobs, tiles
 from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, View
+from hebelnet.backends.cuda.printing import Printed
 from hebelnet.backends.lazy import Shape
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def as_factor(view: View) -> Factor | None:
 
 
 def product_job(
-    f: jobs.Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu"
+    f: Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu"
 ) -> jobs.Job:
     depth_bytes = a.depth * ITEM_BYTES[a.view.ctype]
     tile = tiles.choose(shape, depth_bytes, gpu.processors, whole_rows=f.has_reductions)

@@ -1,6 +1,8 @@
-"""Each operation in plain NumPy."""
+"""Each operation in NumPy."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,7 +11,9 @@ import numpy as np
 from hebelnet.backends import random
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Product, RowSum, Shape
+from hebelnet.backends.numpy import loops
 
+LOOP_ELEMENTS = 1 << 14  # from this size on, see loops.py
 SLAB_ELEMENTS = 1 << 15  # so that a formula's temporaries stay in the cache
 
 
@@ -20,10 +24,15 @@ class NumpyOps(Ops):
 
     def __init__(self, dtype: type[np.floating[Any]] = np.float32) -> None:
         self.dtype = dtype
+        self.compiling = False
 
     def map(
         self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
     ) -> Any:
+        if self.compiling and math.prod(shape := _shape(args)) >= LOOP_ELEMENTS:
+            formula, args = self._operands(formula, args)
+            if (results := loops.run(formula, args, out, shape)) is not None:
+                return results
         # A Python float times a comparison would be float64.
         values = [self.dtype(a) if isinstance(a, float) else self.evaluate(a) for a in args]
         if not out:
@@ -44,11 +53,26 @@ class NumpyOps(Ops):
                 target[:, part] = result
         return tuple(out) if len(out) > 1 else out[0]
 
+    def _operands(self, formula: Formula, args: Sequence[Any]) -> tuple[Formula, tuple[Any, ...]]:
+        """With all but noise evaluated. A leading product's bias moves into the formula."""
+        if isinstance(z := args[0], Product) and z.bias is not None:
+            formula, args = _with_bias(formula), (Product(z.a, z.b), z.bias, *args[1:])
+        return formula, tuple(
+            self.dtype(a)
+            if isinstance(a, float)
+            else a
+            if isinstance(a, Noise)
+            else self.evaluate(a)
+            for a in args
+        )
+
     def _own(self, result: Array, args: Sequence[Any]) -> Array:
         return result.astype(self.dtype, copy=any(result is arg for arg in args))
 
     def evaluate(self, x: Any) -> Array:
         match x:
+            case np.ndarray() | None:
+                return x
             case Product(a, b, bias):
                 z = a @ b
                 return z if bias is None else z + bias
@@ -102,6 +126,27 @@ class NumpyOps(Ops):
     def active(self) -> AbstractContextManager[object]:
         # Overflow is how divergence looks, and the training loop reports that itself.
         return np.errstate(all="ignore")
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        """Only work that is repeated repays the loading of a compiler."""
+
+        def compiled() -> None:
+            self.compiling = self.dtype is np.float32
+            try:
+                work()
+            finally:
+                self.compiling = False
+
+        return compiled
+
+
+@functools.lru_cache(maxsize=256)
+def _with_bias(formula: Formula) -> Formula:
+    return lambda z, bias, *rest: formula(z + bias, *rest)
+
+
+def _shape(args: Sequence[Any]) -> Shape:
+    return tuple(map(max, (1, 1, 1), *(a.shape for a in args if getattr(a, "shape", ()))))
 
 
 def _rows(value: Any, part: slice) -> Any:

@@ -1,4 +1,4 @@
-// Running a formula that symbols.py has printed. A printed formula F provides
+// Running a formula that printing.py has printed. A printed formula F provides
 //
 //   Inputs read(Place)                      its arguments, a quad of each
 //   apply(inputs, i, z, row, term, y)       its results y, for column i of the quad
