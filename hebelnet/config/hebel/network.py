@@ -54,13 +54,12 @@ class Network:
     def _columns(self, layer: names.MultiColumnLayer, q: float, uses: int) -> tuple[Spec, float]:
         stacks = [tuple(inside(c)) if isinstance(c, names.Column) else (c,) for c in layer.columns]
         columns: list[list[Spec] | int] = []
-        counts, first, kept = Counter(stacks), {}, set()
+        counts, kept = Counter(stacks), set()
         for i, stack in enumerate(stacks):
-            if stack in first:
-                columns.append(first[stack])
+            if (first := stacks.index(stack)) < i:
+                columns.append(first)
                 continue
             specs, own = self._series(stack, q, uses * counts[stack])
-            first[stack] = i
             columns.append(specs)
             kept.add(_tidy(own))
         if len(kept) > 1:
