@@ -43,8 +43,7 @@ class EncodedData:
 
     def targets(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their weights."""
-        y = self.preprocessing.targets(rows)
-        targets, weights = self.output.encode(self._in_training_order(y))
+        targets, weights = self.output.encode(self._in_training_order(rows.y))
         return targets, weights * rows.weights[:, None]
 
     def encode(self, rows: Rows) -> Encoded:

@@ -58,15 +58,10 @@ class Runner:
 
     def results(self, finish: Callable[[Array], Any], depth: int | None = None) -> Any:
         stay = on_gpu(self.original)
-        parts = []
-        for rows in self.blocks():
-            z = self.outputs(self.data.inputs(rows), depth, stay)
-            if not (finite := np.isfinite(z).all(axis=1)).all():  # or it would pass for class 0
-                raise InputError(
-                    f"the model's output for row {rows.start + int(finite.argmin())} is not "
-                    "finite; that row's numbers, or the weights, are far too large"
-                )
-            parts.append(finish(z))
+        parts = [
+            finish(checked(self.outputs(self.data.inputs(rows), depth, stay), rows.start))
+            for rows in self.blocks()
+        ]
         return _joined(parts, self.original)
 
     def score(self, only: Collection[str] | None = None, top_k: int = 5) -> dict[str, Any]:
@@ -105,6 +100,16 @@ class Runner:
             df_z = ops.array(np.broadcast_to(chosen, z.shape))
         df_x, _ = self.stack.network.backprop(df_z, cache, ctx)
         return np.asarray(ops.to_host(ops.evaluate(df_x))[0])
+
+
+def checked(z: Array, start: int) -> Array:
+    """Outputs that begin at row `start`, if all are finite: NaN would pass for class 0."""
+    if not (finite := np.isfinite(z).all(axis=1)).all():
+        raise InputError(
+            f"the model's output for row {start + int(finite.argmin())} is not finite; that row's "
+            "numbers, or the weights, are far too large"
+        )
+    return z
 
 
 def _joined(parts: Sequence[Any], original: Any) -> Any:

@@ -5,6 +5,8 @@ from typing import Any
 from hebelnet.config.data import Splits
 
 OUTPUTS = {"classification": "softmax", "multilabel": "logistic", "regression": "regression"}
+STEPS = 20_000  # about as many as a run takes, within the bounds on its epochs
+FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
 
 
 def recipe(splits: Splits | None) -> dict[str, Any]:
@@ -13,13 +15,19 @@ def recipe(splits: Splits | None) -> dict[str, Any]:
     Without `splits`, a stand-in against which those keys are checked before any data is read.
     """
     hidden = {"type": "hidden", "units": 256, "activation": "relu", "dropout": 0.1}
-    output = {"type": OUTPUTS[splits.task if splits else "classification"]}
+    epochs = STEPS * splits.train.batch_size // len(splits.train) if splits else 0
     return {
-        "model": {"layers": [hidden, hidden, hidden, output]},
+        "model": {"layers": [hidden, hidden, hidden, _output(splits)]},
         "optimizer": {
             "type": "adamw",
             "learning_rate": {"type": "cosine", "peak": 0.002, "warmup": 0.05},
             "weight_decay": 0.01,
         },
-        "training": {"epochs": 30},
+        "training": {"epochs": min(max(epochs, FEWEST_EPOCHS), MOST_EPOCHS)},
     }
+
+
+def _output(splits: Splits | None) -> dict[str, Any]:
+    if splits is None or splits.task != "multitask":
+        return {"type": OUTPUTS[splits.task if splits else "classification"]}
+    return {"type": "multitask", "heads": [{"type": OUTPUTS[t]} for t in splits.tasks.values()]}

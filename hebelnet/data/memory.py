@@ -1,20 +1,28 @@
 """The provider for data that the program already holds."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hebelnet.backends.arrays import as_array, as_host_array, on_gpu
-from hebelnet.data.provider import UNNAMED_TARGET, Provider
-from hebelnet.errors import InputError, require_count
+from hebelnet.data.provider import UNNAMED_TARGET, Provider, even_blocks, is_table
+from hebelnet.errors import InputError, require
+
+if TYPE_CHECKING:
+    from hebelnet.data.targets import Roles
 
 
 class DataProvider(Provider):
     """Rows of inputs `x` with their targets `y`.
 
-    x is an array on either device, a memory map, an h5py data set or a SciPy sparse matrix. y is
-    one array, or for several tasks a tuple or dict of them. `weights` has a number for each row.
+    x is an array on either device, a memory map, an h5py data set, a SciPy sparse matrix, or a
+    table: a frame of pandas, Polars or Arrow, or a dict of columns. y is one array or series, or
+    for several tasks a frame, tuple or dict of them. `weights` has a number for each row, and
+    `group` a label that keeps rows together in `hold_out`.
+
+    With a table, `target`, `weights` and `group` may name its columns, which then are not inputs.
     """
 
     def __init__(
@@ -23,36 +31,84 @@ class DataProvider(Provider):
         y: Any = None,
         batch_size: int = 100,
         *,
+        target: str | Sequence[str] | None = None,
         weights: Any = None,
+        group: Any = None,
         shuffle: bool = True,
         stream: bool | None = None,
     ) -> None:
-        require_count("batch_size", batch_size)
-        self.batch_size, self.shuffle, self.stream = batch_size, shuffle, stream
-        self.x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
-        self.in_memory = on_gpu(self.x) or type(self.x) is np.ndarray
+        self._configure(batch_size, shuffle, stream)
+        require(y is None or target is None, "target", target, "left out when y is given")
+        require(not isinstance(y, str), "y", y, "the targets; to name a column, pass target=")
+        given = {"target": target, "weights": weights, "group": group}
+        names = {
+            k: v
+            for k, v in given.items()
+            if isinstance(v, str) or (k == "target" and v is not None)
+        }
+        self.roles: Roles | None = None
+        if is_table(x):
+            from hebelnet.data import frames, targets  # here, since Arrow is slow to import
+
+            self.roles = targets.Roles(frames.FrameSource(x), **names)
+            self.shape: tuple[int, ...] = len(self.roles.source), len(self.roles.inputs)
+        else:
+            for key, name in names.items():
+                require(False, key, name, "left out unless x is a table with such a column")
+            self.x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
+            self.shape = self.x.shape
+            self.in_memory = on_gpu(self.x) or type(self.x) is np.ndarray
         self.y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}
-        self.weights = None if weights is None else as_host_array(weights)
-        for name, values in {**self.y, "weights": self.weights}.items():
+        self.weights, self.group = (
+            None if values is None or key in names else as_host_array(_sliceable(values))
+            for key, values in (("weights", weights), ("group", group))
+        )
+        for name, values in {**self.y, "weights": self.weights, "group": self.group}.items():
             if values is not None and len(values) != len(self):
                 raise InputError(f"x has {len(self)} rows, but {name} has {len(values)}")
+        if self.roles:
+            self.roles.withhold(self.y)
 
     def __len__(self) -> int:
-        return int(self.x.shape[0])
+        return int(self.shape[0])
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
-        x = self.x[start:stop]
-        y = {name: values[start:stop] for name, values in self.y.items()}
-        weights = None if self.weights is None else self.weights[start:stop]
+        x, y, weights = (
+            self.roles.read(start, stop) if self.roles else (self.x[start:stop], {}, None)
+        )
+        y = y or {name: values[start:stop] for name, values in self.y.items()}
+        weights = weights if self.weights is None else self.weights[start:stop]
         return x.toarray() if hasattr(x, "toarray") else x, y, weights
+
+    def blocks(self, rows: int) -> list[tuple[int, int]]:
+        return even_blocks(len(self), rows, 4 * math.prod(self.shape[1:]))
+
+    def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        if self.roles and not self.y:
+            return self.roles.read_targets(start, stop)
+        return {str(name): as_host_array(values[start:stop]) for name, values in self.y.items()}
+
+    def read_groups(self, start: int, stop: int) -> np.ndarray | None:
+        if self.group is not None:
+            return self.group[start:stop]
+        return self.roles.read_groups(start, stop) if self.roles else None
+
+
+def _is_series(values: Any) -> bool:
+    library = type(values).__module__.partition(".")[0]
+    return library in ("pandas", "polars", "pyarrow") and not is_table(values)
 
 
 def _sliceable(values: Any) -> Any:
     """An array, unless it is on disk and should stay there."""
     if isinstance(values, np.memmap) or type(values).__module__.startswith("h5py"):
         return values
+    if _is_series(values):
+        from hebelnet.data.frames import as_labels
+
+        return as_labels(values)
     try:
-        array = as_array(values)
+        array = as_array(values.toarray() if hasattr(values, "toarray") else values)
     except InputError:
         raise
     except ValueError as error:
@@ -65,6 +121,10 @@ def _sliceable(values: Any) -> Any:
 def _named(y: Any, rows: int) -> Mapping[Any, Any]:
     if y is None or isinstance(y, Mapping):
         return y or {}
+    if is_table(y):
+        return {name: y[name] for name in getattr(y, "column_names", None) or y.columns}
+    if _is_series(y) and isinstance(name := getattr(y, "name", None), str) and name:
+        return {name: y}
     several = isinstance(y, tuple | list) and len(y) > 0 and np.ndim(y[0]) > 0
     if several and (len(y) != rows or (isinstance(y, tuple) and len(y[0]) == rows)):
         return {str(i): values for i, values in enumerate(y)}

@@ -1,5 +1,6 @@
 """The interface between a model and its data."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
-from hebelnet.errors import InputError
+from hebelnet.errors import InputError, require_count, require_flag
 
 UNNAMED_TARGET = "target"
+MAX_BLOCK_BYTES = 1 << 25
+SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 22
 
 
 class Provider(ABC):
@@ -42,7 +45,21 @@ class Provider(ABC):
 
         About `rows` each, unless the storage has a grain of its own.
         """
-        return [(start, min(start + rows, len(self))) for start in range(0, len(self), rows)]
+        return even_blocks(len(self), rows)
+
+    def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """Just the targets, by name. Worth overriding where that is cheaper than `read`."""
+        return read_rows(self, start, stop).y
+
+    def read_groups(self, start: int, stop: int) -> np.ndarray | None:
+        """For each row, a label that it shares with those it must not be split from."""
+        return None
+
+    def _configure(self, batch_size: int, shuffle: bool, stream: bool | None) -> None:
+        require_count("batch_size", batch_size)
+        require_flag("shuffle", shuffle)
+        require_flag("stream", False if stream is None else stream)
+        self.batch_size, self.shuffle, self.stream = batch_size, shuffle, stream
 
 
 class Rows(NamedTuple):
@@ -72,6 +89,29 @@ def each_block(provider: Provider, rows: int = 1 << 13) -> Iterator[Rows]:
     """One pass over all rows, in order, with little in memory at a time."""
     for start, stop in provider.blocks(rows):
         yield read_rows(provider, start, stop)
+
+
+def sample_of(provider: Provider, width: int) -> Iterator[tuple[Rows, np.ndarray]]:
+    """Blocks from all over the data, and which of their rows to take: all, if there are few."""
+    blocks = provider.blocks(1 << 11)
+    blocks = blocks[:: -(-len(blocks) // 64)]
+    wanted = min(SAMPLE_ROWS, 100 + SAMPLE_CELLS // max(1, width))
+    share = wanted / sum(stop - start for start, stop in blocks)
+    rng = np.random.default_rng(0)  # not every nth row, which could fall in step with the data
+    for start, stop in blocks:
+        some = rng.permutation(stop - start)[: math.ceil(share * (stop - start))]
+        yield read_rows(provider, start, stop), np.sort(some)
+
+
+def even_blocks(total: int, rows: int, row_bytes: int = 1) -> list[tuple[int, int]]:
+    """Ranges of `rows` rows, or of fewer if rows are so wide that those would fill the memory."""
+    rows = max(1, min(rows, MAX_BLOCK_BYTES // max(1, row_bytes)))
+    return [(start, min(start + rows, total)) for start in range(0, total, rows)]
+
+
+def is_table(x: Any) -> bool:
+    """Whether x has named columns. Asking imports none of the libraries that make such things."""
+    return isinstance(x, Mapping) or hasattr(x, "columns")
 
 
 def _checked_weights(values: Any, start: int) -> np.ndarray:

@@ -1,0 +1,80 @@
+"""hebelnet-predict."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hebelnet.backends.devices import choose_device
+from hebelnet.cli import file_options
+from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
+from hebelnet.errors import InputError
+from hebelnet.model import load
+
+
+def command(
+    checkpoint: Checkpoint,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file or a named set.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .csv or .tsv file. By default stdout."
+        ),
+    ] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="COLUMN", help="A column to copy over. May be repeated."),
+    ] = None,
+    layer: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Also write the activations of this layer, counted from 0."),
+    ] = None,
+    inputs: file_options.Inputs = None,
+    delimiter: file_options.Delimiter = None,
+    encoding: file_options.Encoding = None,
+    header: file_options.Header = None,
+    decimal: file_options.Decimal = None,
+    date_format: file_options.DateFormat = None,
+    missing: file_options.Missing = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Write a row of predictions for each row of DATA, in the same order."""
+    from hebelnet.cli.sheet import write_sheet, writing  # here, so that --help answers at once
+    from hebelnet.config.data import open_rows
+    from hebelnet.config.schema import stored_data_config
+    from hebelnet.predictions import prediction_blocks
+
+    for path in checkpoint, Path(data):
+        if output and output.exists() and path.exists() and output.samefile(path):
+            raise InputError(f"the predictions would overwrite {path}; choose another -o")
+    load_plugins(plugins)
+    model = load(checkpoint)
+    with writing(output) as (file, separator):
+        rows = open_rows(
+            model,
+            stored_data_config(model),
+            data,
+            target=[],
+            inputs=inputs,
+            delimiter=delimiter,
+            encoding=encoding,
+            header=header,
+            decimal=decimal,
+            date_format=date_format,
+            missing=missing or None,
+        )
+        blocks = prediction_blocks(model, rows, ids or (), layer, choose_device(device))
+        write_sheet(file, blocks, separator)
+    if output:
+        print(f"wrote {len(rows):,} rows to {output}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("hebelnet-predict", command, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,122 @@
+"""The `data:` section."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from hebelnet.config.convert import Section
+from hebelnet.data import Preprocessing, Provider
+from hebelnet.data.datasets import DatasetName
+from hebelnet.data.preprocessing import WHITEN_EPS, ColumnType, Scale, Whiten
+from hebelnet.data.reading import Reading
+from hebelnet.data.split import Split
+from hebelnet.data.tasks import Task
+from hebelnet.errors import SettingError, require, require_count, require_range
+
+File = Path | tuple[Path, Path]
+Part = Literal["train", "validation", "test"]
+READING_KEYS = tuple(field.name for field in dataclasses.fields(Reading))
+NAMED_KEYS = ("fallback", "parts", "one_hot")
+FILE_KEYS = ("test", "target", "inputs", "weights", "group", "columns", "drop", *READING_KEYS)
+
+
+class DataConfig(Section):
+    """See docs/data.md. Where a default is None, the data settles it."""
+
+    dataset: DatasetName | None = None
+    fallback: Literal["mnist-sample"] | None = None
+    parts: tuple[Part, Part, Part] = ("train", "validation", "test")
+    one_hot: bool = False
+
+    train: File | None = None
+    validation: float | File | None = None
+    test: File | None = None
+    split: Split | None = None
+    target: str | list[str] | None = None
+    inputs: str | None = None
+    weights: str | None = None
+    group: str | None = None
+    task: Task | None = None
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    missing: str | list[str] | None = None
+
+    columns: dict[str, ColumnType] | None = None
+    drop: str | list[str] | None = None
+    scale: Scale = "auto"
+    whiten: Whiten | None = None
+    whiten_components: int | None = None
+    whiten_eps: float = WHITEN_EPS
+
+    batch_size: int | None = None
+    shuffle: bool = True
+    stream: bool | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.dataset is None) == (self.train is None):
+            raise SettingError("give either train, a file, or dataset, a named set such as mnist")
+        for key in FILE_KEYS if self.dataset else NAMED_KEYS:
+            value, other = getattr(self, key), "train" if self.dataset else "dataset"
+            unset = value == type(self).model_fields[key].default
+            require(unset, key, value, f"left out unless {other} is given")
+        usable = self.fallback is None or self.dataset == "mnist"
+        require(usable, "fallback", self.fallback, "left out unless dataset is mnist")
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
+        if isinstance(self.validation, float):
+            require_range("validation", self.validation, below=1)
+        elif self.validation and self.dataset:
+            require(False, "validation", str(self.validation), "a fraction for a named set")
+        drawn = self.validated and isinstance(self.validation, float | None)
+        for key, value in ("split", self.split), ("group", self.group):
+            require(drawn or not value, key, value, "left out unless validation is a fraction")
+        ok = not (self.group and self.split == "stratified")
+        require(ok, "split", self.split, "random or ordered when there is a group")
+        ok = self.validated or "validation" not in self.parts[::2]
+        require(ok, "parts", self.parts, "without a validation part when validation is 0")
+        require(self.target != [], "target", self.target, "a column, or a list of columns")
+        Reading(**self.reading)
+        self.preprocessing(self.columns)
+        return self
+
+    @property
+    def validated(self) -> bool:
+        return self.validation != 0
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in READING_KEYS}
+
+    def preprocessing(self, columns: dict[str, ColumnType] | None) -> Preprocessing:
+        return Preprocessing(
+            self.scale,
+            columns=columns,
+            drop=self.drop or (),
+            whiten=self.whiten,
+            whiten_components=self.whiten_components,
+            whiten_eps=self.whiten_eps,
+        )
+
+
+@dataclasses.dataclass
+class Splits:
+    """The opened data. `config` has the defaults filled in that depend on it.
+
+    `tasks` has each target's own task, where the recipe is to choose the model.
+    """
+
+    config: DataConfig
+    name: str
+    task: Task
+    preprocessing: Preprocessing
+    train: Provider
+    validation: Provider | None
+    test: Provider | None
+    tasks: dict[str, Task] = dataclasses.field(default_factory=dict)

@@ -1,0 +1,204 @@
+"""CSV and TSV files. Every cell is read as text; its column's type decides later what it means."""
+
+import csv
+import io
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from hebelnet.data.numerals import ANY_NUMBER, matches
+from hebelnet.data.pieces import PIECE_BYTES, PiecedSource
+from hebelnet.data.reading import Reading, blaming, setting
+from hebelnet.data.source import unique_names
+from hebelnet.errors import InputError
+
+DELIMITERS = "\t;|,"  # on a tie the comma loses, since it also occurs in numbers
+HEAD_LINES = 200
+MAX_LINE = PIECE_BYTES
+TOTAL = r"(?i)\s*((grand )?totals?|sum):?\s*"
+Record = tuple[int, list[str]]  # the line that a row ends on, and its cells
+log = logging.getLogger("hebelnet")
+
+
+class CsvSource(PiecedSource):
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        self.encoding = reading.encoding or "utf-8"
+        with blaming(path, "a CSV file"):
+            try:
+                self._read_head()
+                self.spool(self._rows())
+            except UnicodeError as error:
+                raise InputError(
+                    f"{path} is not text in {self.encoding}; if it is a table, set "
+                    f"{setting('encoding')}, such as cp1252 or utf-16"
+                ) from error
+
+    def place(self, row: int) -> str:
+        line, _ = next(itertools.islice(self._body(), row, None))
+        return f"row {row + 1} (line {line})"
+
+    def _read_head(self) -> None:
+        """Finds the delimiter and the header."""
+        given = self.reading.header
+        head = list(itertools.islice(self._lines(), HEAD_LINES + (given or 0)))
+        if head and head[0].count("\0") > 1:
+            raise UnicodeError
+        if given:
+            head[: given - 1] = ["\n"] * (given - 1)
+        splits = {d: list(_records(head, d)) for d in self.reading.delimiter or DELIMITERS}
+        self.delimiter = max(splits, key=lambda delimiter: _regularity(splits[delimiter]))
+        self.semicolons = self.delimiter == ";"
+        self.padded = self.delimiter == " " or any(f'{self.delimiter} "' in line for line in head)
+        if not (records := splits[self.delimiter]):
+            raise InputError(f"{self.path} is empty" + f" from line {given} on" * bool(given))
+        self.header_line, names = records[0] if given is not None else _header(records)
+        if given == 0:
+            self.header_line, names = 0, [str(i) for i in range(len(names))]
+        elif records[-1][0] == self.header_line:
+            raise InputError(f"{self.path} has a header, but no rows")
+        elif given is None and _are_values(names):
+            raise InputError(
+                f"{self.path}: line {self.header_line} holds numbers, not the columns' names; set "
+                f"{setting('header')} to the header's line, or to 0 if there is none"
+            )
+        self.names = unique_names(names, self.name)
+        if len(names) == 1:
+            self.hint = f"; if there should be more, set {setting('delimiter')}"
+        elif given is None:
+            self.hint = f"; if line {self.header_line} is not the header, set {setting('header')}"
+
+    def _rows(self) -> Iterator[pa.RecordBatch]:
+        """All rows but the blank ones."""
+        blank, broken, last = 0, False, None
+        for batch in self._padded_batches() if self.padded else self._batches():
+            filled = np.zeros(len(batch), bool)
+            for cells in batch.columns:
+                broken = broken or bool(pc.any(pc.match_substring(cells, "\n")).as_py())
+                if not filled.all():
+                    filled |= matches(cells, r"(?s).*\S.*")
+            blank += int((~filled).sum())
+            if filled.any():
+                yield (last := batch if filled.all() else batch.filter(filled))
+        if broken:  # a quote left open swallows the rows after it, and Arrow does not object
+            self._check_rows()
+        if blank:
+            log.info("%s: left out %d rows in which every cell is empty", self.path, blank)
+        if last is None:
+            raise InputError(f"{self.path} has a header, but no rows")
+        self._check_for_totals(last)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
+
+        read = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=PIECE_BYTES,
+            skip_rows=self.header_line,
+            column_names=self.names,
+            encoding=self.encoding,
+        )
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+        )
+        convert = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(self.names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+        try:
+            with self._open() as stream:
+                yield from pyarrow.csv.open_csv(stream, read, parse, convert)
+        except pa.ArrowInvalid:
+            self._check_rows()  # Arrow counts rows; the user needs the line
+            raise
+
+    def _padded_batches(self) -> Iterator[pa.RecordBatch]:
+        """Arrow cannot skip the space in `1, "a, b"`, and would keep the quotes as text."""
+        rows = (cells for _, cells in self._body())
+        while batch := list(itertools.islice(rows, 1 + (1 << 18) // len(self.names))):
+            columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
+            yield pa.record_batch(columns, names=self.names)
+
+    def _check_rows(self) -> None:
+        for _ in self._body(strict=True):
+            pass
+
+    def _check_for_totals(self, batch: pa.RecordBatch) -> None:
+        for cells in batch.columns:
+            if (word := cells[-1].as_py()) and word.strip():
+                if re.fullmatch(TOTAL, word) and matches(cells, TOTAL).sum() == 1 < len(batch):
+                    raise InputError(
+                        f"{self.path}, {self.place(len(self) - 1)}: the last row begins with "
+                        f"{word!r}; delete it if it sums up the others, or else move it up"
+                    )
+                return
+
+    def _body(self, strict: bool = False) -> Iterator[Record]:
+        """The rows again, slowly, but with their lines."""
+        line = self.header_line
+        lines = (text if i >= self.header_line else "\n" for i, text in enumerate(self._lines()))
+        try:
+            for line, cells in _records(lines, self.delimiter, strict):
+                if len(cells) != len(self.names):
+                    raise InputError(
+                        f"{self.path}, line {line}: {len(cells)} cells, but the table has "
+                        f"{len(self.names)} columns; mend the line (a cell with {self.delimiter!r} "
+                        f"in it needs quotes), or set {setting('delimiter')}"
+                    )
+                yield line, cells
+        except csv.Error as error:
+            cause = f"a quote is not closed where its cell ends ({error})"
+            raise InputError(f"{self.path}, line {line + 1}: {cause}") from error
+
+    def _lines(self) -> Iterator[str]:
+        with io.TextIOWrapper(self._open(), self.encoding, newline="") as text:
+            while line := text.readline(MAX_LINE):
+                if len(line) == MAX_LINE:
+                    raise InputError(f"{self.path} has a line of over {MAX_LINE:,} characters")
+                yield line.removeprefix("\N{BYTE ORDER MARK}")
+
+    def _open(self) -> pa.NativeFile:
+        zipped = self.path.suffix.lower() == ".gz"
+        return pa.input_stream(self.path.open("rb"), "gzip" if zipped else None)
+
+
+def _records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[Record]:
+    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The commonest number of cells above 1, if there is one, and how many rows have it."""
+    widths = Counter(len(cells) for _, cells in records)
+    split = Counter({width: count for width, count in widths.items() if width > 1})
+    if 2 * split.total() < len(records) and len(records[-1][1]) == len(records[0][1]) == 1:
+        return 1, 0
+    return split.most_common(1)[0] if split else (1, 0)
+
+
+def _regularity(records: list[Record]) -> int:
+    return _usual_width(records)[1]
+
+
+def _header(records: list[Record]) -> Record:
+    """The first row that names every column in use, bar the first, which may be an index."""
+    width, _ = _usual_width(records)
+    rows = [record for record in records if len(record[1]) == width]
+    used = [i for i in range(1, width) if any(cells[i].strip() for _, cells in rows[1:])]
+    return next((r for r in rows[:20] if all(r[1][i].strip() for i in used)), records[0])
+
+
+def _are_values(names: list[str]) -> bool:
+    counted = names in ([str(i + first) for i in range(len(names))] for first in (0, 1))
+    return not counted and bool(matches(pa.array(names), ANY_NUMBER).all())

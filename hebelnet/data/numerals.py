@@ -1,0 +1,73 @@
+"""Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NO_TEXT = ("", "?")
+"""What a missing value looks like in any column."""
+
+NO_NUMBER = (*NO_TEXT, "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", r"\n")
+"""And among numbers or dates, in any letter case. In a column of text, NA may be Namibia."""
+
+
+def _unsigned(mark: str, thousands: str) -> str:
+    plain = rf"(\d+([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands} '\x{{2019}}]\d{{3}})+([{mark}]\d+)?"
+    return f"{plain}|{grouped}"
+
+
+_EITHER = f"({_unsigned('.', ',')}|{_unsigned(',', '.')})"
+_CURRENCY = r"\p{Sc}"
+NUMBER = {".": rf"[-+]?({_unsigned('.', ',')})", ",": rf"[-+]?({_unsigned(',', '.')})"}
+ANY_NUMBER = rf"[-+]?({_EITHER}|inf|infinity)"
+AMOUNT = rf"[-+(]?{_CURRENCY}? ?-?{_EITHER}( ?[%{_CURRENCY}]| [\pL/°]+\d?|[kmc]?[gml])?[-)]?"
+"""Also $5, 5%, 5 kg and (5): surely meant as numbers, but not read as such."""
+
+
+class Notation(NamedTuple):
+    """A column's decimal mark. With a `doubtful` mark, as in 1.234, a cell has two readings."""
+
+    mark: str
+    doubtful: str = ""
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    found = pc.match_substring_regex(text, f"^({pattern})$")
+    return np.asarray(found.fill_null(False))
+
+
+def tidy(text: pa.Array) -> pa.Array:
+    """In lower case, with ordinary digits, signs and spaces, and null for a missing value."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    return pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+
+
+def decimal_mark(text: pa.Array) -> str | None:
+    """The mark that a column of numbers gives away, by cells such as 1,5 or 1,234.5."""
+    text = tidy(text).drop_null()
+    point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])
+    if point.sum() == comma.sum() or 2 * (point | comma).sum() < len(text):
+        return None
+    return "." if point.sum() > comma.sum() else ","
+
+
+def parse_numbers(text: pa.Array, notation: Notation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The numbers, NaN where missing; which cells hold none; and which are ambiguous."""
+    ambiguous = np.zeros(len(text), bool)
+    if notation.mark == "." and "." not in notation.doubtful:
+        try:
+            return np.asarray(text.cast(pa.float64())), ambiguous, ambiguous
+        except pa.ArrowInvalid:
+            pass  # some cell needs the slower reading below
+    text = tidy(text)
+    valid = matches(text, NUMBER[notation.mark])
+    if notation.doubtful:
+        ambiguous = matches(text, rf"[-+]?[1-9]\d{{0,2}}[{notation.doubtful}]\d{{3}}")
+    digits = pc.replace_substring_regex(text, rf"[^-+e\d{notation.mark}]", "")
+    digits = pc.if_else(valid, pc.replace_substring(digits, ",", "."), None)
+    return np.asarray(digits.cast(pa.float64())), ~valid & np.asarray(text.is_valid()), ambiguous

@@ -1,0 +1,119 @@
+"""Holding rows out for validation."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from hebelnet.data.provider import Provider, read_rows
+from hebelnet.data.subset import Subset
+from hebelnet.errors import InputError, is_number, require, require_choice, require_count
+
+Split = Literal["stratified", "random", "ordered"]
+LARGE_CELLS = 1 << 28
+LARGE_ROWS = 1 << 24
+MAX_STRATA = 1000  # more different numbers than this are no classes, even if whole
+MAX_COLUMNS = 32
+READ_ROWS = 1 << 16
+log = logging.getLogger("hebelnet")
+
+
+def hold_out(
+    data: Provider, validation: float = 0.1, split: Split = "stratified", seed: int = 0
+) -> tuple[Provider, Provider]:
+    """The training rows and the validation rows, which are the part `validation` of `data`.
+
+    "stratified" takes that part of each class, or of each tenth of a numeric target's range, and
+    "ordered" takes the last rows. If the provider has groups, whole groups are taken: at random,
+    or the last to appear. Nothing is copied, and rows keep their order.
+    """
+    ok = is_number(validation) and 0 < validation < 1
+    require(ok, "validation", validation, "a fraction between 0 and 1")
+    require_choice("split", split, get_args(Split))
+    require_count("seed", seed, least=0)
+    rng, wanted = np.random.default_rng([seed, 1]), max(1, round(validation * len(data)))
+    held = np.zeros(len(data), bool)
+    if len(data) < 2:
+        pass
+    elif data.read_groups(0, 1) is not None:
+        held = _by_group(data, wanted, None if split == "ordered" else rng)
+    elif split == "ordered":
+        held[-wanted:] = True
+    elif blocks := _large_blocks(data, validation):
+        log.info("holding out whole blocks from all over the data, so that they are read alone")
+        for i in np.flatnonzero(_evenly(len(blocks), round(validation * len(blocks)), rng)):
+            held[slice(*blocks[i])] = True
+    else:
+        held = _stratified(list(_strata(data)) if split == "stratified" else [], held, wanted, rng)
+    if held.all() or not held.any():
+        raise InputError(
+            f"validation: {validation} of {len(data):,} rows leaves one part empty; use another "
+            "fraction, or 0 for no validation"
+        )
+    return Subset(data, ~held), Subset(data, held)
+
+
+def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:
+    """If scattered validation rows would mean reading a large file once more in every epoch."""
+    x = read_rows(data, 0, 1).x
+    width = math.prod(x.shape[1:]) if hasattr(x, "shape") else len(getattr(x, "columns", x))
+    if data.in_memory or (len(data) * width < LARGE_CELLS and len(data) < LARGE_ROWS):
+        return []
+    blocks = data.blocks(1 + (1 << 18) // max(1, width))
+    return blocks if len(blocks) * min(fraction, 1 - fraction) >= 4 else []
+
+
+def _stratified(
+    strata: list[np.ndarray], held: np.ndarray, wanted: int, rng: np.random.Generator
+) -> np.ndarray:
+    order = np.lexsort([rng.permutation(len(held)), *strata])
+    held[order] = _evenly(len(held), wanted, rng)
+    for codes in strata:  # training must see every class, however rare
+        first = np.unique(codes, return_index=True)[1]
+        held[first[np.bincount(codes, ~held) == 0]] = False
+    return held
+
+
+def _evenly(total: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
+    chosen = np.zeros(total, bool)
+    chosen[(np.arange(wanted) * total + rng.integers(total)) // wanted] = True
+    return chosen
+
+
+def _strata(data: Provider) -> Iterator[np.ndarray]:
+    """For each target column, each row's class or tenth."""
+    blocks = [data.read_targets(*block) for block in data.blocks(READ_ROWS)]
+    columns = []
+    for name in blocks[0]:
+        y = np.concatenate([block[name] for block in blocks]).reshape(len(data), -1)
+        columns += [y.argmax(axis=1)] if y.shape[1] > MAX_COLUMNS else list(y.T)
+    for y in columns[:MAX_COLUMNS]:
+        if y.dtype == object and not any(isinstance(label, str | bytes) for label in y):
+            y = y.astype(float)
+        if y.dtype.kind in "iuf":
+            known = np.unique(y[~np.isnan(y)])
+            if len(known) > min(MAX_STRATA, len(y) // 4 + 10) or (known % 1).any():
+                y = np.searchsorted(np.nanquantile(y, np.arange(1, 10) / 10), y)
+        yield _numbered([y])
+
+
+def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> np.ndarray:
+    groups = _numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
+    sizes = np.bincount(groups)
+    if len(sizes) < 2:
+        raise InputError("all rows are in one group, so none can be held out for validation")
+    order = rng.permutation(len(sizes)) if rng else np.arange(len(sizes))[::-1]
+    count = 1 + abs(np.cumsum(sizes[order])[:-1] - wanted).argmin()
+    return np.isin(np.arange(len(sizes)), order[:count])[groups]
+
+
+def _numbered(blocks: Iterable[Any]) -> np.ndarray:
+    """Numbers by first appearance, so that renaming the labels gives the same split."""
+    seen: dict[Any, int] = {}
+    parts = [
+        np.array([seen.setdefault(v if v == v else None, len(seen)) for v in y.tolist()], np.int32)
+        for y in blocks
+    ]
+    return np.concatenate(parts)

@@ -1,0 +1,62 @@
+"""Some of another provider's rows."""
+
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends.arrays import as_array
+from hebelnet.data.provider import Provider, is_table, read_rows
+
+STRIDE = 1 << 12
+
+
+class Subset(Provider):
+    """The rows for which `chosen` is true. A byte for each row is all that it holds.
+
+    `read` reads all of the parent's rows from the first to the last that it is asked for.
+    """
+
+    def __init__(self, parent: Provider, chosen: np.ndarray) -> None:
+        self.parent, self.chosen = parent, chosen
+        self._configure(parent.batch_size, parent.shuffle, parent.stream)
+        counts = [np.count_nonzero(chosen[i : i + STRIDE]) for i in range(0, len(chosen), STRIDE)]
+        self.before = np.cumsum([0, *counts])  # how many are chosen before each stride
+
+    def __len__(self) -> int:
+        return int(self.before[-1])
+
+    def read(self, start: int, stop: int) -> tuple[Any, ...]:
+        first, end, index = self._locate(start, stop)
+        _, x, y, weights = read_rows(self.parent, first, end)
+        if len(index) == end - first:
+            return x, y, weights
+        if is_table(x):
+            from hebelnet.data.frames import as_table
+
+            x = as_table(x)[index]
+        else:
+            x = as_array(x)[index]
+        return x, {name: values[index] for name, values in y.items()}, weights[index]
+
+    def blocks(self, rows: int) -> list[tuple[int, int]]:
+        """What is chosen of each of the parent's blocks."""
+        counts = [np.count_nonzero(self.chosen[a:b]) for a, b in self.parent.blocks(rows)]
+        ends = np.cumsum(counts).tolist()
+        return [(int(end - n), end) for n, end in zip(counts, ends, strict=True) if n]
+
+    def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        first, end, index = self._locate(start, stop)
+        return {name: y[index] for name, y in self.parent.read_targets(first, end).items()}
+
+    def read_groups(self, start: int, stop: int) -> np.ndarray | None:
+        first, end, index = self._locate(start, stop)
+        groups = self.parent.read_groups(first, end)
+        return None if groups is None else groups[index]
+
+    def _locate(self, start: int, stop: int) -> tuple[int, int, np.ndarray]:
+        """The parent's range that holds these rows, and their places within it."""
+        low = int(np.searchsorted(self.before, start, "right")) - 1
+        high = int(np.searchsorted(self.before, stop))
+        rows = low * STRIDE + np.flatnonzero(self.chosen[low * STRIDE : high * STRIDE])
+        rows = rows[start - self.before[low] : stop - self.before[low]]
+        return (int(rows[0]), int(rows[-1]) + 1, rows - rows[0]) if len(rows) else (0, 0, rows)

@@ -1,0 +1,38 @@
+"""Counting the cells that had to be made up for."""
+
+import logging
+from collections import Counter
+
+EMPTY = "missing values were filled in"
+UNSEEN = "categories that training saw never or only once were taken as unknown"
+log = logging.getLogger("hebelnet")
+
+
+class Tally:
+    """Counts over one pass through the rows, in order.
+
+    Training also reads rows at random and again and again, which would give no true count.
+    """
+
+    def __init__(self) -> None:
+        self.notes: Counter[tuple[str, str]] = Counter()  # by what happened, and column
+        self.rows = 0
+
+    def add(self, start: int, rows: int, notes: Counter[tuple[str, str]]) -> None:
+        if start == 0:
+            self.notes, self.rows = notes, rows
+        elif start == self.rows:
+            self.notes, self.rows = self.notes + notes, start + rows
+        else:
+            self.notes, self.rows = Counter(), 0
+
+    def report(self) -> None:
+        for event in EMPTY, UNSEEN:
+            counts = [
+                (name, n) for (what, name), n in self.notes.most_common() if what == event and n
+            ]
+            if counts:
+                shown = ", ".join(f"{n:,} in {name}" for name, n in counts[:5])
+                more = f" and {sum(n for _, n in counts[5:]):,} in others" * (len(counts) > 5)
+                log.warning("in %s rows, %s: %s%s", f"{self.rows:,}", event, shown, more)
+        self.notes, self.rows = Counter(), 0

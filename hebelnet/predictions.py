@@ -1,0 +1,77 @@
+"""A model's predictions as named columns, a block of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from hebelnet.data import Provider
+from hebelnet.data.provider import is_table
+from hebelnet.errors import InputError, require, require_count
+from hebelnet.layers import MultitaskTopLayer
+from hebelnet.layers.output import OutputLayer
+from hebelnet.model import NeuralNet
+
+Columns = Iterator[tuple[str, np.ndarray]]
+
+
+def prediction_blocks(
+    model: NeuralNet, data: Provider, ids: Sequence[str], layer: int | None, device: str
+) -> Iterator[dict[str, np.ndarray]]:
+    """The input's columns `ids`, the predictions, and the activations of `layers[layer]`."""
+    if layer is not None:
+        require_count("--layer", layer, least=-len(model.layers), below=len(model.layers))
+        depth = layer % len(model.layers) + 1 + (model._embedding is not None)
+    runner = model._runner(data, device)
+    for rows in runner.blocks():
+        x, copied = runner.data.inputs(rows), list(_copied(rows.x, ids))
+        for start in range(0, len(x), runner.rows):
+            part = slice(start, start + runner.rows)
+            columns = [(name, values[part]) for name, values in copied]
+            columns += _outputs(model._output, runner.outputs(x[part]), model.target_names)
+            if layer is not None:
+                activations = runner.outputs(x[part], depth)
+                columns += [(f"activation_{i}", a) for i, a in enumerate(activations.T)]
+            names = [name for name, _ in columns]
+            if len(set(names)) < len(names):
+                twice = next(name for name in names if names.count(name) > 1)
+                raise InputError(f"the predictions would have two columns called {twice!r}")
+            yield dict(columns)
+
+
+def _copied(x: Any, ids: Sequence[str]) -> Columns:
+    """As the file has them, so that 007 keeps its zeros."""
+    require(
+        is_table(x) or not ids, "--id", ids, "left out for an array, which has no columns' names"
+    )
+    for name in x.source.require(ids, " for --id") if ids else ():
+        yield name, np.asarray(x.verbatim(name))
+
+
+def _outputs(output: OutputLayer, z: np.ndarray, targets: Sequence[str]) -> Columns:
+    if not isinstance(output, MultitaskTopLayer):
+        yield from _head(output, z, targets, "")
+        return
+    parts = np.split(z, np.cumsum(output.widths)[:-1], axis=1)
+    for task, names, head, own in zip(output.names, output.tasks, output.heads, parts, strict=True):
+        yield from _head(head, own, names, f"_{task}")
+
+
+def _head(head: OutputLayer, z: np.ndarray, targets: Sequence[str], task: str) -> Columns:
+    """With several columns, each is named by its target, or else by its number."""
+    predicted = np.asarray(head.predict(z)).reshape(len(z), -1)
+    width = predicted.shape[1]
+    named = len(targets) == width
+    suffixes = [f"_{name}" for name in targets] if named else [f"{task}_{i}" for i in range(width)]
+    suffixes = [task] if width == 1 else suffixes
+    results = [("prediction", suffixes, predicted)]
+    with suppress(InputError):  # not every head has probabilities, or a variance
+        chances = head.probabilities(z)
+        classes = getattr(head, "classes", range(chances.shape[1]))
+        labels = [f"{task}_{label}" for label in classes] if width == 1 else suffixes
+        results.append(("probability", labels, chances))
+    with suppress(InputError):
+        results.append(("variance", suffixes, head.variance(z).reshape(len(z), -1)))
+    for kind, endings, values in results:
+        yield from ((kind + end, column) for end, column in zip(endings, values.T, strict=True))
