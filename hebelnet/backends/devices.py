@@ -16,6 +16,7 @@ from hebelnet.backends.numpy import NumpyOps
 from hebelnet.errors import InputError, require, require_choice
 
 PRECISIONS = ("fp64", "fp32", "tf32", "bf16")
+ENGINES = ("auto", "graph", "resident")
 log = logging.getLogger("hebelnet")
 
 
@@ -51,12 +52,14 @@ def choose_device(device: str, precision: str = "fp32") -> str:
     return f"cuda:{index}"
 
 
-def make_ops(device: str, precision: str = "fp32") -> Ops:
+def make_ops(device: str, precision: str = "fp32", engine: str = "auto") -> Ops:
+    require_choice("engine", engine, ENGINES)
     device = choose_device(device, precision)
     if device == "cpu":
+        require(engine == "auto", "engine", engine, "auto on the CPU, which has just one")
         return NumpyOps(np.float64 if precision == "fp64" else np.float32)
     cuda = load_cuda()
-    ops: Ops = cuda.CudaOps(cuda.Gpu(int(device.partition(":")[2])), precision)
+    ops: Ops = cuda.CudaOps(cuda.Gpu(int(device.partition(":")[2])), precision, engine)
     return ops
 
 

@@ -34,7 +34,8 @@ class CudaOps(Ops):
     dtype = np.float32
     flops = 2e13
 
-    def __init__(self, gpu: "Gpu", precision: str) -> None:
+    def __init__(self, gpu: "Gpu", precision: str, engine: str = "auto") -> None:
+        self.wanted = engine
         self.gpu, self.device = gpu, f"cuda:{gpu.index}"
         self.has_mma = gpu.capability >= 80
         self.precision = precision if self.has_mma else "fp32"
