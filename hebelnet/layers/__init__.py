@@ -5,13 +5,18 @@ from hebelnet.layers.base import Context, Layer
 from hebelnet.layers.batch_norm import BatchNorm
 from hebelnet.layers.columns import Columns
 from hebelnet.layers.dropout import Dropout
+from hebelnet.layers.ensemble import Ensemble
 from hebelnet.layers.hidden import HiddenLayer
+from hebelnet.layers.input_scale import InputScale
 from hebelnet.layers.k_of_n import KOfNLayer
 from hebelnet.layers.layer_norm import LayerNorm
 from hebelnet.layers.logistic import LogisticLayer
 from hebelnet.layers.maxout import MaxoutLayer
 from hebelnet.layers.multitask import MultitaskTopLayer
 from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.parametric import ParametricLayer
+from hebelnet.layers.periodic import PeriodicEmbedding
+from hebelnet.layers.piecewise_linear import PiecewiseLinearEmbedding
 from hebelnet.layers.regression import LinearRegressionLayer
 from hebelnet.layers.residual import Residual
 from hebelnet.layers.softmax import SoftmaxLayer
@@ -21,7 +26,9 @@ __all__ = [
     "Columns",
     "Context",
     "Dropout",
+    "Ensemble",
     "HiddenLayer",
+    "InputScale",
     "KOfNLayer",
     "Layer",
     "LayerNorm",
@@ -30,6 +37,9 @@ __all__ = [
     "MaxoutLayer",
     "MultitaskTopLayer",
     "Parameter",
+    "ParametricLayer",
+    "PeriodicEmbedding",
+    "PiecewiseLinearEmbedding",
     "Product",
     "Residual",
     "RowSum",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import Array
+from hebelnet.backends.formulas import identity
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.parameter import Parameter, blank
 
@@ -16,6 +17,8 @@ class Embedding(Layer, name=""):
     A model puts one in front of its layers when its preprocessing asks for it. Code 0 stands for
     a category that training did not see, and starts as the zero vector.
     """
+
+    lazy = True
 
     def __init__(self, sizes: Sequence[int], width: int) -> None:
         self.sizes, self.width = list(sizes), width
@@ -33,17 +36,24 @@ class Embedding(Layer, name=""):
         self.table.value[self.offsets.value.astype(int)] = 0
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
-        models, rows, _ = x.shape
-        index = ctx.ops.map(np.add, x[:, :, self.numbers :], self.offsets.value)
-        index = index.reshape(models, -1, 1)
-        vectors = ctx.ops.take_rows(self.table.value, index).reshape(models, rows, -1)
+        ops, (models, rows, _) = ctx.ops, x.shape
+        index = ops.empty((models, rows * len(self.sizes), 1))
+        codes = x[:, :, self.numbers :]
+        ops.map(np.add, codes, self.offsets.value, out=[index.reshape(codes.shape)])
+        vectors = ops.take_rows(self.table.value, index).reshape(models, rows, -1)
         parts = [x[:, :, : self.numbers], vectors] if self.numbers else [vectors]
-        return ctx.ops.concatenate(parts), index
+        return ops.concatenate(parts), index
 
     def backprop(self, df_output: Array, index: Any, ctx: Context) -> tuple[Array, Gradients]:
+        ops, df_output = ctx.ops, ctx.ops.evaluate(df_output)
         models, rows, _ = df_output.shape
-        df_vectors = df_output[:, :, self.numbers :].reshape(models, -1, self.width)
-        df_table = ctx.ops.add_rows(df_vectors, index, sum(self.sizes))
-        df_input = ctx.ops.zeros((models, rows, self.numbers + len(self.sizes)))
-        df_input[:, :, : self.numbers] = df_output[:, :, : self.numbers]
-        return df_input, {self.table: df_table}
+        if not ctx.training:  # as the first layer, it needs no gradient by its input otherwise
+            df_input = ops.zeros((models, rows, self.numbers + len(self.sizes)))
+            df_input[:, :, : self.numbers] = df_output[:, :, : self.numbers]
+            return df_input, {}
+        # Copied in a shape that both arrays can take without moving, however rows are padded.
+        shape = models * rows, len(self.sizes), self.width
+        df_vectors = ops.empty((models, index.shape[1], self.width))
+        source = df_output[:, :, self.numbers :].reshape(shape)
+        ops.map(identity, source, out=[df_vectors.reshape(shape)])
+        return None, {self.table: ops.add_rows(df_vectors, index, sum(self.sizes))}

@@ -8,8 +8,10 @@ import numpy as np
 
 from hebelnet import linalg
 from hebelnet.backends import Array
+from hebelnet.backends.lazy import Shape
 
-InitName = Literal["lecun", "he", "glorot", "orthogonal", "uniform", "zeros"]
+InitName = Literal["lecun", "he", "glorot", "orthogonal", "uniform", "zeros", "data"]
+ANCHOR_ROWS = 5
 
 
 def lecun(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
@@ -48,3 +50,27 @@ def zeros(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
 INITIALIZERS: dict[str, Callable[[np.random.Generator, int, int], Array]] = {
     f.__name__: f for f in (lecun, he, glorot, orthogonal, uniform, zeros)
 }
+
+
+def from_data(rng: np.random.Generator, x: np.ndarray, n_out: int) -> tuple[Array, Array]:
+    """Weights and biases that suit the input rows x (Holzmüller et al. 2024).
+
+    Over these rows each unit's x W + b has the deviation 1, and it is 0 at a random mix of five of
+    them. So every unit bends where the data is, whatever the input's scale and offset.
+    """
+    weights = lecun(rng, x.shape[1], n_out)
+    z = x.astype(float) @ weights
+    spread = z.std(axis=0)
+    spread[spread <= 1e-6 * abs(z).max(axis=0)] = 1  # the rows are all alike
+    rows = rng.integers(len(x), size=(ANCHOR_ROWS, n_out))
+    anchors = np.take_along_axis(z, rows, axis=0) * rng.dirichlet([1] * ANCHOR_ROWS, n_out).T
+    return weights / spread, -anchors.sum(axis=0) / spread
+
+
+def starting_values(
+    init: InitName, rng: np.random.Generator, shape: Shape, sample: Callable[[], np.ndarray]
+) -> tuple[Array, Array]:
+    """The weights, of that shape, and the biases."""
+    if init == "data":
+        return from_data(rng, sample(), shape[1])
+    return INITIALIZERS[init](rng, *shape), np.zeros(shape[1], np.float32)

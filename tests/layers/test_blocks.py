@@ -10,10 +10,15 @@ from hebelnet.data import DataProvider
 from hebelnet.layers import (
     BatchNorm,
     Columns,
+    Ensemble,
     HiddenLayer,
+    InputScale,
     KOfNLayer,
     LayerNorm,
     MaxoutLayer,
+    ParametricLayer,
+    PeriodicEmbedding,
+    PiecewiseLinearEmbedding,
     Residual,
     SoftmaxLayer,
 )
@@ -38,6 +43,11 @@ BLOCKS = {
     "columns": Columns([[tanh(3)], [], [tanh(2), tanh(4)]]),
     "shared columns": Columns([[tanh(3), BatchNorm()], 0, 1], [(0, 3), (2, 5), (1, 4)], "max"),
     "summed columns": Columns([[tanh(6)], []], "whole", "sum"),
+    "periodic": PeriodicEmbedding(5, 2, sigma=0.5, columns=4),
+    "piecewise linear": PiecewiseLinearEmbedding(3, 2),
+    "input scale": InputScale(2),
+    "parametric": ParametricLayer(4, "mish", 0.25),
+    "ensemble": Ensemble([ParametricLayer(4, "selu", 0.25), tanh(3)], members=3),
     "k of n": KOfNLayer(2),
 }
 
