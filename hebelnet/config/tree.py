@@ -18,6 +18,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000  # counted with every alias written out
 HEBEL_TAGS = "!obj:", "!import", "!pkl:", "!include:"
 NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z", re.ASCII)
+NO_BREAK = "the text has no-break spaces, which YAML does not take for spaces"
 Keys = tuple[Any, ...]
 """The way from the top of a tree to one value: keys and list indices."""
 
@@ -133,6 +134,8 @@ class Builder:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style or event.tag)
+            if not quoted and re.search(r"^-?\xa0|:\xa0", event.value):
+                raise self.error(event, NO_BREAK)
             null = not quoted and event.value in ("", "~", "null", "Null", "NULL")
             value = None if null else Text(event.value, self.place(event), quoted, self.typed)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -195,6 +198,6 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
-        problem += "; the text has no-break spaces, which YAML does not take for spaces"
+        problem += f"; {NO_BREAK}"
     line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
     return f"{source}{line}: not valid YAML: {problem}"

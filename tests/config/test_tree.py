@@ -44,6 +44,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
         ("a: 1\nb: [1\nc: 2", "f, line 3: not valid YAML.*from line 2"),
         ("a:\n\tb: 1", "line 2.*tab"),
         ("a:\xa01\nb: 2", "no-break spaces"),
+        ("a:\n  b:\xa01", "line 2.*no-break spaces"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
         ("a: !!python/object/apply:os.getcwd []", "tag !!python/object/apply:os.getcwd"),
         ("a: &a [*a]", r"\*a has no finished &a"),
