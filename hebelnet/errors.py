@@ -3,7 +3,8 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from typing import TypeGuard
 
 import numpy as np
@@ -71,6 +72,17 @@ def require_choice(key: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         message = f"{key} must be one of {', '.join(choices)}, not {value!r}"
         raise SettingError(message + suggestion(str(value), choices), key)
+
+
+@contextmanager
+def requiring_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional library: says which extra brings it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}; install it, or hebelnet with its {extra!r} extra"
+        ) from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
