@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hebelnet.backends.devices import choose_device
+from hebelnet.cli import file_options
 from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
 from hebelnet.cli.scores import table
 from hebelnet.errors import require, require_count
@@ -28,6 +29,16 @@ def command(
         int | None,
         typer.Option(metavar="K", help=f"The k of top_k_error. By default {TOP_K}."),
     ] = None,
+    target: file_options.Target = None,
+    labels: file_options.Labels = None,
+    weights: file_options.Weights = None,
+    inputs: file_options.Inputs = None,
+    delimiter: file_options.Delimiter = None,
+    encoding: file_options.Encoding = None,
+    header: file_options.Header = None,
+    decimal: file_options.Decimal = None,
+    date_format: file_options.DateFormat = None,
+    missing: file_options.Missing = None,
     device: Device = "auto",
     plugins: Plugins = None,
 ) -> None:
@@ -41,9 +52,22 @@ def command(
     load_plugins(plugins)
     model = load(checkpoint)
     device = choose_device(device)
-    scores = model.evaluate(
-        open_rows(model, stored_data_config(model), data), top_k=k, device=device
+    rows = open_rows(
+        model,
+        stored_data_config(model),
+        data,
+        labels,
+        target=target or None,
+        weights=weights,
+        inputs=inputs,
+        delimiter=delimiter,
+        encoding=encoding,
+        header=header,
+        decimal=decimal,
+        date_format=date_format,
+        missing=missing or None,
     )
+    scores = model.evaluate(rows, top_k=k, device=device)
     used = any(name.rpartition(".")[2] == "top_k_error" for name in scores)
     require(used or top_k is None, "--top-k", top_k, "below a softmax layer's number of classes")
     print(as_json(scores) if as_object else table(scores, k))

@@ -48,7 +48,7 @@ def write_sheet(file: Any, blocks: Iterable[dict[str, np.ndarray]], delimiter: s
 
 
 def harmless(text: str) -> str:
-    """A spreadsheet would run =SUM(A1) and -A1, but not after an apostrophe. -1 is just a number."""
+    """A spreadsheet would run =SUM(A1) and -A1, but not after an apostrophe. -1 is a number."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # csv would not quote a lone \r
     return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 

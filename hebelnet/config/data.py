@@ -139,7 +139,8 @@ def _open_files(config: DataConfig, seed: int) -> tuple[Any, ...]:
     for key, value in (config.reading | {"inputs": config.inputs}).items():
         used = value is None or any(key in options_for(kind) for kind in kinds)
         require(used, key, value, f"left out for files of type {kinds[0]}")
-    options = config.reading | {"inputs": config.inputs, "target_types": _target_types(config)}
+    options: dict[str, Any] = {"inputs": config.inputs, "target_types": _target_types(config)}
+    options |= config.reading
     options = {key: value for key, value in options.items() if key in options_for(kinds[0])}
     train: Provider = FileProvider(
         config.train, config.target, weights=config.weights, group=config.group, **options

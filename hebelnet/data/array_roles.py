@@ -52,7 +52,7 @@ class ArrayRoles:
         return int(self.x.shape[0])
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
-        """Whole chunks, where the file has them: a compressed one is unpacked for any part of it."""
+        """Whole chunks, where the file has them: a compressed one is unpacked for any part."""
         size = math.prod(self.x.shape[1:]) * max(4, self.x.dtype.itemsize)
         rows = even_blocks(min(rows, len(self)), rows, size)[0][1]
         grain = (getattr(self.x, "chunks", None) or [1])[0]

@@ -51,7 +51,7 @@ class Categories:
         warn_of_twins(name, texts)
         blanked = [text for text in texts if text in _PANDAS_BLANKS]
         values: list[str | None] = [None] * (None in common)
-        return cls(values + [*texts], embedded, blanked[0] if blanked and not from_pandas else None)
+        return cls([*values, *texts], embedded, blanked[0] if blanked and not from_pandas else None)
 
     def codes(self, table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's code, and whether it is missing."""

@@ -38,7 +38,8 @@ class Columns:
         cls, data: Provider, given: Mapping[str, str], drop: Collection[str]
     ) -> tuple[Self, Summary]:
         """With a summary of the numbers, from which to scale them."""
-        parts, targets = [], {}
+        parts: list[Table] = []
+        targets: dict[str, str] = {}
         for rows, some in sample_of(data, len(as_table(read_rows(data, 0, 1).x).columns)):
             parts.append(as_table(rows.x)[some])
             for name, y in rows.y.items():
@@ -138,7 +139,7 @@ class Columns:
         return [np.hstack(parts, dtype=np.float32) for parts in (hot, embedded)]
 
     def by_name(self, values: np.ndarray, kinds: Collection[str]) -> dict[str, np.ndarray]:
-        """The parts of `values`, laid out as `numbers` is, that belong to columns of these types."""
+        """The parts of `values`, laid out as `numbers` is, that are columns of these types."""
         return {n: values[..., i] for n, i in self._places().items() if self.types[n] in kinds}
 
     def targets(self, table: Table) -> dict[str, np.ndarray]:
@@ -161,7 +162,7 @@ class Columns:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         categories = {name: Categories(**own) for name, own in state["categories"].items()}
-        return cls(**state | {"categories": categories})
+        return cls(state["types"], categories, state["target_types"], state["missing"])
 
     def _names(self, table: Table) -> dict[str, str]:
         found = table.source.require(list(self.types), ", which the model needs")

@@ -41,7 +41,7 @@ class DataProvider(Provider):
         require(y is None or target is None, "target", target, "left out when y is given")
         require(not isinstance(y, str), "y", y, "the targets; to name a column, pass target=")
         given = {"target": target, "weights": weights, "group": group}
-        names = {
+        names: dict[str, Any] = {
             k: v
             for k, v in given.items()
             if isinstance(v, str) or (k == "target" and v is not None)

@@ -106,7 +106,7 @@ def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> n
         raise InputError("all rows are in one group, so none can be held out for validation")
     order = rng.permutation(len(sizes)) if rng else np.arange(len(sizes))[::-1]
     count = 1 + abs(np.cumsum(sizes[order])[:-1] - wanted).argmin()
-    return np.isin(np.arange(len(sizes)), order[:count])[groups]
+    return np.isin(groups, order[:count])
 
 
 def _numbered(blocks: Iterable[Any]) -> np.ndarray:

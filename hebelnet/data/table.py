@@ -100,7 +100,7 @@ class Table:
         """Dates as days since 1970, NaN where missing."""
         if is_date(self.type(name)):
             moments = self._values(name).cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-            return np.asarray(moments.cast(pa.float64(), safe=False)) / 1e6 / dates.DAY
+            return np.asarray(pc.divide(moments.cast(pa.float64(), safe=False), 1e6 * dates.DAY))
         coded = numerals.tidy(self.text(name)).dictionary_encode()
         places = np.asarray(coded.indices.fill_null(-1))
         readings, days = self.source.date_readings(name), []
@@ -111,7 +111,7 @@ class Table:
                 remedy = f"; set {setting('date_format')}, such as '%d/%m/%Y' or '%m/%d/%Y'"
                 self.refuse(name, places == i, cause + remedy)
             days.append(found.pop())
-        return np.array([*days, np.nan])[places]
+        return np.take([*days, np.nan], places)
 
     def categories(self, name: str) -> tuple[list[str | None], np.ndarray]:
         """Texts, with None for a missing one, and each cell's place among them."""

@@ -30,8 +30,8 @@ class Roles:
         wanted = [] if target is None else [target] if isinstance(target, str | int) else target
         names = [str(name) for name in wanted]
         self.targets = dict(zip(names, self._find("target", names), strict=True))
-        (self.weights,) = self._find("weights", [weights]) if weights else (None,)
-        (self.group,) = self._find("group", [group]) if group else (None,)
+        self.weights = self._find("weights", [weights])[0] if weights else None
+        self.group = self._find("group", [group])[0] if group else None
         distinct = len({*self.targets.values(), self.weights}) == len(names) + 1
         require(distinct, "target", target, "different columns, none of which is the weights")
         taken = {*self.targets.values(), self.weights, self.group}
@@ -113,7 +113,7 @@ def read_target(table: Table, name: str, kind: str) -> np.ndarray:
     """Text or numbers, with None or NaN where missing. Whole numbers, being labels, stay whole."""
     if kind == "category":
         found, places = table.categories(name)
-        return np.array(found, object)[places]
+        return np.take(np.array(found, object), places)
     if pa.types.is_boolean(table.type(name)):
         return np.asarray(table.cells[name])
     numbers = table.numbers(name, "; if the target holds classes, set task to classification")

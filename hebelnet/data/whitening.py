@@ -16,7 +16,7 @@ MAX_WIDTH = 1 << 14  # the covariance then takes 2 GB
 class Whitener:
     """y = (x - mean) W. With the covariance U diag(s) U^T, PCA has W = U diag(s + eps m)^(-1/2).
 
-    m is the mean of s. ZCA turns the result back with U^T, which keeps y as close to x as it can be.
+    m is the mean of s. ZCA turns the result back with U^T, which keeps y closest to x.
     """
 
     mean: np.ndarray
@@ -31,9 +31,9 @@ class Whitener:
         require((keep or 0) <= width, "whiten_components", keep, f"at most the {width} inputs")
         if not 0 < width <= MAX_WIDTH:
             raise InputError(f"whiten takes 1 to {MAX_WIDTH:,} inputs, but there are {width:,}")
-        rows, origin, total, products = 0, None, np.zeros(width), np.zeros((width, width))
+        rows, (origin, total), products = 0, np.zeros((2, width)), np.zeros((width, width))
         for x in blocks:
-            origin = x.mean(axis=0, dtype=float) if origin is None else origin
+            origin = origin if rows else x.mean(axis=0, dtype=float)
             shifted = x - origin  # so that a large mean does not cancel the digits
             rows += len(x)
             total += shifted.sum(axis=0)
