@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hebelnet import checkpoint, inference
+from hebelnet import checkpoint, inference, summary
 from hebelnet.backends import Array, make_ops
 from hebelnet.backends.lazy import Shape
 from hebelnet.data import DataProvider, Preprocessing, Provider
@@ -55,6 +55,10 @@ class NeuralNet:
     def __repr__(self) -> str:
         return f"NeuralNet({self.layers!r}, seed={self.seed})"
 
+    def __str__(self) -> str:
+        """A table of the layers, with their widths and numbers of parameters."""
+        return summary.as_text(self._outline(), self.preprocessing.width if self._built else None)
+
     def build(self, data: Provider) -> None:
         """Fit the preprocessing, learn the targets and draw the first weights, unless done already.
 
@@ -69,6 +73,10 @@ class NeuralNet:
         self._require_built()
 
     def _build(self, data: Provider) -> None:
+        self._observe(data)
+        self._draw_weights(data)
+
+    def _observe(self, data: Provider) -> None:
         self.preprocessing = copy.deepcopy(self.preprocessing)  # another model may hold it too
         self.preprocessing.fit(data)
         for rows in each_block(data):
@@ -76,6 +84,8 @@ class NeuralNet:
                 raise InputError("the training data has no targets")
             self.target_names = list(rows.y)
             self._output.observe(rows.y)
+
+    def _draw_weights(self, data: Provider) -> None:
         self._add_embedding()
         self._network().build(self.preprocessing.width)
         needed = sum(parameter.value.nbytes for parameter in self.parameters().values())
@@ -158,6 +168,10 @@ class NeuralNet:
         for place, layer in self._named_layers():
             yield from layer.walk(place)
 
+    def _outline(self) -> list[summary.Line]:
+        n_in = self.preprocessing.width if self._built else None
+        return summary.outline(self._named_layers(), n_in)
+
     def _network(self) -> Chain:
         return Chain([layer for _, layer in self._named_layers()])
 
@@ -230,8 +244,18 @@ class NeuralNet:
 
 
 def load(path: PathLike) -> NeuralNet:
-    """The model in a checkpoint, whichever device trained it. Loading needs no GPU."""
+    """The model or ensemble in a checkpoint, whichever device trained it. Loading needs no GPU."""
     with checkpoint.reading(path, "model") as tree:
-        model = NeuralNet(create(tree["model"]["layers"]), tree["model"]["seed"])
-        model._restore(tree["model"])
+        return from_state(tree["model"])
+
+
+def from_state(state: checkpoint.Tree) -> NeuralNet:
+    if "members" in state:
+        from hebelnet.ensemble import Ensemble  # here, since it builds on this module
+
+        model: NeuralNet = Ensemble([from_state(own) for own in state["members"]])
+        model.metadata = state["metadata"]
+        return model
+    model = NeuralNet(create(state["layers"]), state["seed"])
+    model._restore(state)
     return model
