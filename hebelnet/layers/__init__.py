@@ -2,10 +2,10 @@
 
 from hebelnet.backends import Product, RowSum
 from hebelnet.layers.base import Context, Layer
+from hebelnet.layers.batch_ensemble import BatchEnsemble
 from hebelnet.layers.batch_norm import BatchNorm
 from hebelnet.layers.columns import Columns
 from hebelnet.layers.dropout import Dropout
-from hebelnet.layers.ensemble import Ensemble
 from hebelnet.layers.hidden import HiddenLayer
 from hebelnet.layers.input_scale import InputScale
 from hebelnet.layers.k_of_n import KOfNLayer
@@ -22,11 +22,11 @@ from hebelnet.layers.residual import Residual
 from hebelnet.layers.softmax import SoftmaxLayer
 
 __all__ = [
+    "BatchEnsemble",
     "BatchNorm",
     "Columns",
     "Context",
     "Dropout",
-    "Ensemble",
     "HiddenLayer",
     "InputScale",
     "KOfNLayer",

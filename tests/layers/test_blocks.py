@@ -8,9 +8,9 @@ import pytest
 import hebelnet as hn
 from hebelnet.data import DataProvider
 from hebelnet.layers import (
+    BatchEnsemble,
     BatchNorm,
     Columns,
-    Ensemble,
     HiddenLayer,
     InputScale,
     KOfNLayer,
@@ -47,7 +47,7 @@ BLOCKS = {
     "piecewise linear": PiecewiseLinearEmbedding(3, 2),
     "input scale": InputScale(2),
     "parametric": ParametricLayer(4, "mish", 0.25),
-    "ensemble": Ensemble([ParametricLayer(4, "selu", 0.25), tanh(3)], members=3),
+    "ensemble": BatchEnsemble([ParametricLayer(4, "selu", 0.25), tanh(3)], members=3),
     "k of n": KOfNLayer(2),
 }
 

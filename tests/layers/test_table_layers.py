@@ -6,7 +6,7 @@ import pytest
 import hebelnet as hn
 from hebelnet.data import DataProvider
 from hebelnet.layers import (
-    Ensemble,
+    BatchEnsemble,
     HiddenLayer,
     InputScale,
     LinearRegressionLayer,
@@ -72,7 +72,7 @@ def test_a_parametric_unit_goes_from_linear_to_its_activation(device):
 
 
 def test_an_ensemble_predicts_the_mean_of_its_members(device):
-    model, layer = built(Ensemble([HiddenLayer(4, "tanh")], members=11))
+    model, layer = built(BatchEnsemble([HiddenLayer(4, "tanh")], members=11))
     (hidden,), (first, last) = layer.body.layers, (gain.value[:, None] for gain in layer.gains)
     members = np.tanh(X * first @ hidden.weights.value + hidden.bias.value) * last
     np.testing.assert_allclose(model.activations(X, 0, device=device), members.mean(0), atol=1e-4)
@@ -80,7 +80,7 @@ def test_an_ensemble_predicts_the_mean_of_its_members(device):
 
 def test_a_training_row_moves_one_member_and_many_rows_move_all(device):
     for rows, moved in (1, 1), (40, 4):
-        model, _ = built(Ensemble([HiddenLayer(4, "tanh")], members=4))
+        model, _ = built(BatchEnsemble([HiddenLayer(4, "tanh")], members=4))
         before = weights_of(model)["0.gains.1"]
         data = DataProvider(X[:rows], Y[:rows])
         hn.train(model, data, SGD(0.1), 1, device=device, progress=False)
@@ -104,8 +104,8 @@ def test_the_input_scale_turns_useless_columns_down(device):
         (lambda: PiecewiseLinearEmbedding(width=0), "width must be a whole number"),
         (lambda: PiecewiseLinearEmbedding(columns=4), "columns is 4, but .* is 3 wide"),
         (lambda: InputScale(-1), "rate_multiplier must be"),
-        (lambda: Ensemble([HiddenLayer(2)], members=1), "members must be .* at least 2"),
-        (lambda: Ensemble([SoftmaxLayer()]), "none an output layer"),
+        (lambda: BatchEnsemble([HiddenLayer(2)], members=1), "members must be .* at least 2"),
+        (lambda: BatchEnsemble([SoftmaxLayer()]), "none an output layer"),
     ],
 )
 def test_bad_settings_are_named(make, message):

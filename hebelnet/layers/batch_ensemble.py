@@ -14,7 +14,7 @@ from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter, blank
 
 
-class Ensemble(Layer):
+class BatchEnsemble(Layer):
     """Member i computes g_n,i * f_n(... g_1,i * f_1(g_0,i * x)): shared `layers`, its own gains.
 
     The first gains start as random signs, which sets the members apart, and the others at 1.
