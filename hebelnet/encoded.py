@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.provider import UNNAMED_TARGET, Rows, read_rows
+from hebelnet.data.subset import Subset
 from hebelnet.errors import InputError, listing
 from hebelnet.layers.output import OutputLayer, Targets
 
@@ -66,13 +67,13 @@ class EncodedData:
         return self.provider.blocks(max(1, size // (4 * self.preprocessing.width)))
 
     def sample(self, seed: int) -> Encoded:
-        """About a thousand rows from all over the data, on the host."""
-        rng = np.random.default_rng(seed)
-        blocks = self.provider.blocks(SAMPLE_ROWS // 8)
-        chosen = [blocks[i] for i in sorted(rng.permutation(len(blocks))[:8])]
-        parts = [self.read(start, min(stop, start + SAMPLE_ROWS)) for start, stop in chosen]
+        """Up to 1,024 rows, drawn at random from all, on the host."""
+        rng, chosen = np.random.default_rng(seed), np.zeros(len(self), bool)
+        chosen[rng.choice(len(self), min(len(self), SAMPLE_ROWS), replace=False)] = True
+        some = replace(self, provider=Subset(self.provider, chosen))
+        parts = [some.read(*block) for block in some.blocks(16 * BLOCK_BYTES)]
         columns = [np.concatenate([as_host_array(a) for a in c]) for c in zip(*parts, strict=True)]
-        order = rng.permutation(len(columns[0]))[:SAMPLE_ROWS]
+        order = rng.permutation(len(some))
         return Encoded(*(column[order] for column in columns))
 
     def _in_training_order(self, y: Targets) -> Targets:

@@ -1,7 +1,7 @@
 """Running a trained network over a provider's rows, a block at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,19 @@ def block_rows(network: Chain, n_in: int, models: int = 1) -> int:
     """How many rows to pass at once: enough to be fast, few enough to take little memory."""
     widths = [p.value.shape[-1] for p in network.parameters().values() if p.value.ndim]
     return max(1, BLOCK_ELEMENTS // (models * max([n_in, *widths])))
+
+
+class Scored(NamedTuple):
+    """A network's outputs z for some rows, beside their encoded targets and weights."""
+
+    data: EncodedData
+    z: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    row_weights: np.ndarray
+
+    def metrics(self, top_k: int = 5) -> dict[str, Any]:
+        return {"rows": len(self.data), **self.data.output.score(*self[1:], top_k=top_k)}
 
 
 class Runner:
@@ -64,7 +77,7 @@ class Runner:
         ]
         return _joined(parts, self.original)
 
-    def score(self, only: Collection[str] | None = None, top_k: int = 5) -> dict[str, Any]:
+    def scored(self) -> Scored:
         if not len(self.data):
             raise InputError("there are no rows to evaluate")
         encoded = map(self.data.encode, self.blocks())
@@ -72,7 +85,7 @@ class Runner:
         z, targets, weights, row_weights = map(np.concatenate, zip(*parts, strict=True))
         if not weights.any():
             raise InputError("no row to evaluate has both a target and a weight above 0")
-        return self.data.output.score(z, targets, weights, row_weights, only, top_k)
+        return Scored(self.data, z, targets, weights, row_weights)
 
     def input_gradients(self, output: int | None) -> Any:
         parts = []

@@ -139,8 +139,7 @@ class NeuralNet:
     ) -> dict[str, Any]:
         """The number of rows, the loss without penalties or smoothing, and the task's metrics."""
         require_count("top_k", top_k)
-        runner = self._runner(x, device, y, weights)
-        return {"rows": len(runner.data), **runner.score(top_k=top_k)}
+        return self._runner(x, device, y, weights).scored().metrics(top_k)
 
     def input_gradients(
         self, x: Any, y: Any = None, *, output: int | None = None, device: str | None = None

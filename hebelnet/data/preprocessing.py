@@ -83,6 +83,13 @@ class Preprocessing:
         """The last columns are codes, each below its size."""
         return self._table.embedding_sizes if self._table else []
 
+    @property
+    def numbers(self) -> int:
+        """So many of the first encoded columns are numbers, and not flags or categories."""
+        if self._scaler and not self._whitener:
+            return len(self._scaler.gain)
+        return self.width - len(self.embedding_sizes)
+
     def fit(self, data: Provider) -> None:
         self._table = self._scaler = self._whitener = None
         first = read_rows(data, 0, 1).x
