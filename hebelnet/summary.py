@@ -66,9 +66,9 @@ def settings(owner: Registered) -> str:
     defaults = {**DEFAULTS, **{key: p.default for key, p in signature.parameters.items()}}
     shown = []
     for key, value in owner.arguments().items():
-        text = _value(value)
+        text = brief(value)
         telling = key == "activation" and text != "linear"
-        if not _holds_layers(value) and (telling or text != _value(defaults.get(key))):
+        if not _holds_layers(value) and (telling or text != brief(defaults.get(key))):
             shown.append(f"{key}={text[:LONGEST_VALUE]}{'...' * (len(text) > LONGEST_VALUE)}")
     return ", ".join(shown)
 
@@ -95,11 +95,11 @@ def _widths(layers: Sequence[tuple[str, Layer]], n_in: int) -> dict[str, int]:
     return widths
 
 
-def _value(value: Any) -> str:
+def brief(value: Any) -> str:
     if isinstance(value, Registered):
         return f"{value.type_name}({settings(value)})"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(brief, value))}]"
     text = f"{value:g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)
 

@@ -1,0 +1,58 @@
+"""The report.html of a run that a config describes."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hebelnet.config.data import Splits
+from hebelnet.config.schema import Config
+from hebelnet.data.subset import Subset
+from hebelnet.inference import Scored
+from hebelnet.model import NeuralNet
+from hebelnet.report import Plan, write_report
+from hebelnet.report.search import folds_section, search_section
+from hebelnet.training import History
+
+MOST_TRAINING_ROWS = 10_000
+
+
+def report_run(
+    folder: Path,
+    config: Config,
+    splits: Splits,
+    model: NeuralNet,
+    history: History,
+    metrics: Mapping[str, Any],
+    tested: Scored | None,
+) -> None:
+    """`metrics` is what metrics.json holds, and `tested` is behind its `test`.
+
+    Without test rows, the page shows the validation rows, or else some of the training rows.
+    """
+    part, rows = "validation", splits.validation
+    if rows is None:
+        share = MOST_TRAINING_ROWS / len(splits.train)
+        chosen = np.random.default_rng(0).random(len(splits.train), np.float32) < share
+        part, rows = "training", Subset(splits.train, chosen)
+    sections = []
+    if "search" in metrics:
+        search = json.loads((folder / "trials.json").read_bytes())
+        sections.append(search_section(search["metric"], search["trials"]))
+    if "cross_validation" in metrics:
+        sections.append(folds_section(metrics["cross_validation"]))
+    steps = math.ceil(len(splits.train) / splits.train.batch_size)
+    write_report(
+        folder / "report.html",
+        model,
+        history,
+        tested or model._runner(rows, history.device).scored(),
+        title=config.name,
+        part="test" if tested else part,
+        plan=Plan(config.optimizer, steps, config.training["epochs"]),
+        scores=metrics["test"],
+        sections=sections,
+    )

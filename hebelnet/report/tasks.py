@@ -1,0 +1,41 @@
+"""The scored rows, divided by task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hebelnet.inference import Scored
+from hebelnet.layers import MultitaskTopLayer
+from hebelnet.layers.output import OutputLayer
+
+
+@dataclass
+class Task:
+    """One output layer's share, for the rows that have its target and a weight above 0."""
+
+    name: str  # empty unless there are several
+    head: OutputLayer
+    columns: Sequence[str]
+    rows: np.ndarray
+    z: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def column_names(self) -> Sequence[str]:
+        """One for each column of the targets. Those of an array have only numbers."""
+        count = self.targets.shape[1]
+        return self.columns if len(self.columns) == count else [f"column {i}" for i in range(count)]
+
+
+def tasks_of(scored: Scored) -> Iterator[Task]:
+    output, z = scored.data.output, scored.z.astype(float)
+    parts: Any = [("", scored.data.target_names, (output, z, scored.targets))]
+    if isinstance(output, MultitaskTopLayer):
+        parts = zip(output.names, output.tasks, output._parts(z, scored.targets), strict=True)
+    for name, columns, (head, logits, targets) in parts:
+        rows = np.flatnonzero((scored.row_weights > 0) & ~np.isnan(targets).all(axis=1))
+        if len(rows):
+            arrays = logits[rows], targets[rows], scored.row_weights[rows]
+            yield Task(name, head, columns, rows, *arrays)

@@ -1,0 +1,106 @@
+"""The rows with the highest loss: as pictures for images, and else with their first columns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends.arrays import as_host_array
+from hebelnet.data.provider import is_table, read_rows
+from hebelnet.encoded import EncodedData
+from hebelnet.layers import LinearRegressionLayer, LogisticLayer, SoftmaxLayer
+from hebelnet.report.markup import Html, card, join, label, number, percent, table, tag
+from hebelnet.report.pictures import as_images, png_address
+from hebelnet.report.regression import in_own_units
+from hebelnet.report.tasks import Task
+
+PICTURES, LINES, MOST_COLUMNS, MOST_VALUES = 24, 8, 16, 8
+
+
+def worst_rows(task: Task, data: EncodedData) -> Html:
+    losses = task.head.row_losses(task.z, task.targets) @ task.head.task_weights
+    order = np.argsort(-losses, kind="stable")[:PICTURES]
+    task = replace(task, rows=task.rows[order], z=task.z[order], targets=task.targets[order])
+    verdicts = _verdicts(task)
+
+    def read(count: int) -> list[Any]:
+        return [read_rows(data.provider, row, row + 1).x for row in task.rows[:count].tolist()]
+
+    if is_table(read(1)[0]):
+        names, cells = _table_cells(read(LINES), task.rows)
+    else:
+        x = np.concatenate([as_host_array(row) for row in read(PICTURES)])
+        if (images := as_images(x, data.preprocessing.scale == "pixels")) is not None:
+            return _gallery(images, task.rows, verdicts)
+        x = x.reshape(len(x), -1)[:LINES, :MOST_COLUMNS]
+        names = ["row", *(f"x[{i}]" for i in range(x.shape[1]))]
+        cells = [[i + 1, *map(number, row.tolist())] for i, row in zip(task.rows, x, strict=False)]
+    rows = [
+        [place, tag("span.true", true), tag("span.said", said), number(loss, 3), *rest]
+        for (place, *rest), (true, said), loss in zip(cells, verdicts, losses[order], strict=False)
+    ]
+    listed = table([names[0], "true", "predicted", "loss", *names[1:]], rows, text=[0, 1, 2])
+    return card("Worst examples", "The highest losses; rows count from 1", listed, size="full")
+
+
+def _gallery(images: np.ndarray, rows: np.ndarray, verdicts: Sequence[tuple[Html, Html]]) -> Html:
+    each = [
+        tag(
+            "div",
+            tag("img", src=png_address(image), alt=f"row {row + 1}", title=f"row {row + 1}"),
+            tag("span.true", true),
+            tag("span.said", said),
+        )
+        for image, row, (true, said) in zip(images, rows, verdicts, strict=True)
+    ]
+    key = [tag("span.true", "true"), " above ", tag("span.said", "predicted")]
+    note = ["The images with the highest loss, with ", key]
+    return card("Worst examples", note, tag("div.gallery", each), size="full")
+
+
+def _table_cells(rows: Sequence[Any], places: np.ndarray) -> tuple[list[Any], list[list[Any]]]:
+    """The heading, and for each row its number in the file and its cells as they were written."""
+    from hebelnet.data.frames import as_table  # here, since Arrow is slow to import
+
+    names, cells = as_table(rows[0]).columns[:MOST_COLUMNS], []
+    for row, place in zip(rows, places, strict=False):
+        one = as_table(row)
+        values = one.cells.select(names).to_pylist()[0].values()
+        texts = [number(v, 6) if isinstance(v, float) else v for v in values]
+        place = one.rows[0] if one is row else place  # a held-out row knows where it came from
+        cells.append([place + 1, *(None if text is None else label(text) for text in texts)])
+    return ["row", *map(label, names)], cells
+
+
+def _verdicts(task: Task) -> list[tuple[Html, Html]]:
+    """For each row, what was true and what was predicted."""
+    head, t = task.head, task.targets
+    if isinstance(head, LinearRegressionLayer):
+        predicted, true = in_own_units(task, head)
+        return [
+            (_listed([number(v) for v in a]), _listed([number(v) for v in b]))
+            for a, b in zip(true, predicted, strict=True)
+        ]
+    if isinstance(head, LogisticLayer) and head.columns > 1:
+        names = np.array(task.column_names())
+        return [
+            (_listed(names[a > 0.5].tolist()), _listed(names[b > 0].tolist()))
+            for a, b in zip(t, task.z, strict=True)
+        ]
+    if isinstance(head, SoftmaxLayer | LogisticLayer):
+        codes = t.argmax(axis=1) if t.shape[1] > 1 else t[:, 0].round().astype(int)
+        return [
+            (
+                label(head.classes[code]),
+                join([label(head.classes[p.argmax()]), tag("small", percent(p.max(), 0))]),
+            )
+            for code, p in zip(codes, head.probabilities(task.z), strict=True)
+        ]
+    return [(Html(), Html())] * len(t)  # only its author knows what such a layer's outputs mean
+
+
+def _listed(items: Sequence[str]) -> Html:
+    more = f" +{len(items) - MOST_VALUES}" * (len(items) > MOST_VALUES)
+    text = ("; ".join(items[:MOST_VALUES]) or "none") + more
+    return tag("bdi" + ".several" * (len(items) > 1), text)
