@@ -1,12 +1,14 @@
 """Fast feed-forward neural networks, on the GPU and the CPU."""
 
 from hebelnet import linalg
+from hebelnet.ensemble import Ensemble
 from hebelnet.errors import DivergedError, InputError, RunError
 from hebelnet.model import NeuralNet, load
 from hebelnet.training import calibrate_rates, train
 
 __all__ = [
     "DivergedError",
+    "Ensemble",
     "InputError",
     "NeuralNet",
     "RunError",

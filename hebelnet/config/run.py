@@ -37,7 +37,7 @@ def run_config(
         config = draft.resolve(splits)
         if resume:
             require_same_run(folder, config, splits)
-        model = NeuralNet(config.model.layers, config.seed, preprocessing=splits.preprocessing)
+        model = config.untrained(splits)
         model.metadata = {"config": config.text(), "dataset": splits.name}
         _announce(splits, folder)
         model.build(splits.train)
@@ -59,6 +59,8 @@ def run_config(
             "seconds": round(history.seconds, 4),
             "test": None if splits.test is None else model.evaluate(splits.test, device=device),
         }
+        if config.ensemble:
+            metrics["members"] = config.ensemble.members
         if metrics["test"] and config.data.validated and not config.training["restore_best"]:
             metrics["test_best"] = load(folder / "best.h5").evaluate(splits.test, device=device)
         _write(folder / "metrics.json", (as_json(metrics) + "\n").encode())

@@ -16,11 +16,13 @@ from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
 from hebelnet.config.signatures import parameters_of
 from hebelnet.config.tree import HebelTagError, dump_tree, parse_tree, place_of, read_tree
+from hebelnet.ensemble import MEMBERS, Ensemble
 from hebelnet.errors import InputError, require, require_count
 from hebelnet.layers import Layer
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
+from hebelnet.registry import anew
 from hebelnet.training import train
 from hebelnet.training.policy import Policy, check_policy
 
@@ -45,6 +47,17 @@ class ModelConfig(Section):
         return self
 
 
+class EnsembleConfig(Section):
+    """Train several copies of the model, from different seeds, and average them."""
+
+    members: int = MEMBERS
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_count("members", self.members)
+        return self
+
+
 class Config(Section):
     """`training` holds keyword arguments of `train`."""
 
@@ -54,6 +67,7 @@ class Config(Section):
     model: ModelConfig
     optimizer: Optimizer
     training: dict[str, Any] = {}  # noqa: RUF012
+    ensemble: EnsembleConfig | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -61,6 +75,13 @@ class Config(Section):
         require(usable, "name", self.name, "a folder's name: up to 100 characters, with no slash")
         require_count("seed", self.seed, least=0, below=2**32)
         return self
+
+    def untrained(self, splits: Splits) -> NeuralNet:
+        """The model or ensemble that this config describes."""
+        model = NeuralNet(
+            anew(self.model.layers, {}), self.seed, preprocessing=splits.preprocessing
+        )
+        return Ensemble(model, self.ensemble.members) if self.ensemble else model
 
     def text(self) -> str:
         """YAML with every default filled in, which gives this config again from any folder."""

@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import logging
+import math
 import os
 import time
 import zlib
@@ -17,11 +18,11 @@ import numpy as np
 from hebelnet import checkpoint
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.ensemble import Ensemble, members_of
 from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike, replacing
-from hebelnet.model import NeuralNet
 from hebelnet.registry import describe
-from hebelnet.training.history import Callback, Epoch, History
+from hebelnet.training.history import Callback, Epoch, History, mean_history, require_none_diverged
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
@@ -36,8 +37,9 @@ class RunFolder:
 
     def __init__(self, path: PathLike, resume: bool, members: Members, policy: Policy) -> None:
         require(isinstance(path, str | os.PathLike), "out", path, "the path of a folder")
-        require(len(members.models) == 1, "out", path, "left out for a list of models")
-        self.path, self.recipe = Path(path), _recipe(members, policy)
+        require(members.whole, "out", path, "left out for a list of models; an Ensemble takes one")
+        assert members.whole
+        self.path, self.model, self.recipe = Path(path), members.whole, _recipe(members, policy)
         self.last, self.best = self.path / "last.h5", self.path / "best.h5"
         if not resume and (self.last.exists() or self.best.exists()):
             raise InputError(f"{path} already holds a run; resume it, or choose another folder")
@@ -47,9 +49,11 @@ class RunFolder:
         self.saved: dict[str, Any] = {}
         self.streamed = False
         self.next_save = 0.0
-        self.saved_best = -1
+        self.saved_epoch = 0
+        self.saved_best: list[int] = []
 
-    def restore_model(self, model: NeuralNet) -> None:
+    def restore_model(self) -> None:
+        model = self.model
         with checkpoint.reading(self.last, "model", "training") as tree:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
@@ -60,7 +64,8 @@ class RunFolder:
             metadata = model.metadata
             model._restore(tree["model"])
             model.metadata |= metadata
-            model.steps_trained = self.saved["steps_before"]
+            for member, steps in zip(members_of(model), self.saved["steps_before"], strict=True):
+                member.steps_trained = steps
 
     def begin(self, run: Run) -> None:
         """Make the folder, and put the run where last.h5 left it."""
@@ -71,13 +76,15 @@ class RunFolder:
         if self.resuming:
             self._restore_run(run)
         if every := run.policy.save_every:
-            save: Callback = functools.partial(self._save_epoch, every)
+            save: Callback = functools.partial(self._save_epoch, run, every)
             run.policy = replace(run.policy, callbacks=[save, *run.policy.callbacks])
         self.next_save = time.monotonic() + SAVE_SECONDS
 
-    def _save_epoch(self, every: int, epoch: Epoch) -> None:
-        if epoch.number % every == 0:
-            epoch.model.save(self.path / f"epoch-{epoch.number}.h5")
+    def _save_epoch(self, run: Run, every: int, epoch: Epoch) -> None:
+        if epoch.number % every == 0 and epoch.number != self.saved_epoch:  # once for all members
+            run.pull(range(len(run.models)))
+            self.model.save(self.path / f"epoch-{epoch.number}.h5")
+            self.saved_epoch = epoch.number
 
     def _restore_run(self, run: Run) -> None:
         saved = self.saved
@@ -86,13 +93,16 @@ class RunFolder:
         if saved["epoch"] + (saved["step"] > 0) > run.policy.epochs:
             raise InputError(f"epochs is {run.policy.epochs}, but the run is past that already")
         run.epoch, run.step, run.sums = saved["epoch"], saved["step"], saved["sums"]
-        run.limits[0].limit = saved["loss_limit"]
         place = {"device": run.ops.device, "engine": run.ops.engine}
-        run.histories = [History(**saved["history"] | place)]
-        if run.out_of_patience(0, saved["patience"]):  # a run may go on with more of it
-            run.histories[0].stopped_early &= run.out_of_patience(0, run.policy.patience)
+        for m, limit in enumerate(run.limits):
+            limit.limit = saved["loss_limits"][m]
+            run.histories[m] = history = History(**saved["histories"][m] | place)
+            waited = len(history) - history.best_epoch
+            # A run may go on with more patience, but not a member that others have left behind.
+            if len(history) == run.epoch and waited >= (saved["patience"] or math.inf):
+                history.stopped_early &= run.out_of_patience(m, run.policy.patience)
         for name, array in _arrays(run).items():
-            run.ops.assign(array, saved["arrays"][name][None])
+            run.ops.assign(array, saved["arrays"][name])
         log.info("resuming after epoch %d", run.epoch)
 
     def save_if_due(self, run: Run) -> None:
@@ -100,45 +110,48 @@ class RunFolder:
             self.save(run)
 
     def save(self, run: Run) -> None:
-        began, model, history = time.monotonic(), run.models[0], run.histories[0]
-        run.pull([0])
+        began, model, everyone = time.monotonic(), self.model, range(len(run.models))
+        run.pull(everyone)
+        require_none_diverged(run.histories)
         training = {
             "recipe": self.recipe,
             "first_rows": _first_rows(run),
-            "steps_before": run.steps_before[0],
+            "steps_before": run.steps_before,
             "streamed": isinstance(run.engine.feed, StreamedFeed),
             "patience": run.policy.patience,
             "epoch": run.epoch,
             "step": run.step,
             "sums": run.sums,
-            "loss_limit": run.limits[0].limit,
-            "history": asdict(history),
-            "arrays": {name: run.ops.to_host(array)[0] for name, array in _arrays(run).items()},
+            "loss_limits": [own.limit for own in run.limits],
+            "histories": [asdict(history) for history in run.histories],
+            "arrays": {name: run.ops.to_host(array) for name, array in _arrays(run).items()},
         }
         checkpoint.write(self.last, {"model": model._state(), "training": training})
-        if history.best_epoch not in (0, self.saved_best) or run.finished:
-            run.pull([0], best=True)
+        best_epochs = [history.best_epoch for history in run.histories]
+        if (all(best_epochs) and best_epochs != self.saved_best) or run.finished:
+            run.pull(everyone, best=True)
             model.save(self.best)
-            self.saved_best = history.best_epoch
+            self.saved_best = best_epochs
         with replacing(self.path / "history.csv") as file:
-            file.write(_as_csv(history).encode())
+            file.write(as_csv(mean_history(run.histories)).encode())
         # A large model is saved less often, so that saving takes a tenth of the time at most.
         self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
 
 
 def _recipe(members: Members, policy: Policy) -> dict[str, Any]:
     """What a resumed run must have in common with the first, by the words for a difference."""
-    model, data = members.models[0], members.data[0]
+    models, data = members.models, members.data[0]
     return {
-        "other layers": _digest(model.layers),
-        "other optimizer settings": _digest(members.optimizers[0]),
-        "another seed": model.seed,
+        "another number of members": len(models) * isinstance(members.whole, Ensemble),
+        "other layers": _digest([model.layers for model in models]),
+        "other optimizer settings": _digest(members.optimizers),
+        "another seed": [model.seed for model in models],
         "another monitor": policy.monitor,
         "another validate_every": policy.validate_every,
         "another calibrate_batches": policy.calibrate_batches,
         "another batch_size": data.batch_size,
         "another shuffle": data.shuffle,
-        "other training rows": len(data),
+        "other training rows": sum(map(len, members.data)),
         "other validation rows": sum(map(len, members.validation)),
     }
 
@@ -171,7 +184,7 @@ def _arrays(run: Run) -> dict[str, Array]:
     return arrays
 
 
-def _as_csv(history: History) -> str:
+def as_csv(history: History) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(history) or ["epoch"], lineterminator="\n")
     writer.writeheader()

@@ -1,10 +1,11 @@
 """The record of a run, and what a callback is told."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from hebelnet.metrics import HIGHER_IS_BETTER
+from hebelnet.errors import DivergedError
+from hebelnet.metrics import HIGHER_IS_BETTER, average
 from hebelnet.model import NeuralNet
 
 Row = dict[str, float | None]
@@ -16,6 +17,8 @@ class History:
 
     A row has `epoch` (from 1), `learning_rate`, `train_loss`, and "val_" before each metric.
     `seconds` covers the epochs and their validation, without loading, compiling or saving.
+
+    An ensemble's has the means over its `members`, and the latest of their best epochs.
     """
 
     rows: list[Row] = field(default_factory=list)
@@ -25,6 +28,7 @@ class History:
     seconds: float = 0.0
     device: str = ""
     engine: str = ""
+    members: list["History"] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,6 +52,34 @@ class History:
 
         best = cost(self.best_epoch) if self.best_epoch else math.inf
         return cost(len(self)) < best or not best < math.inf
+
+
+def mean_history(members: Sequence[History]) -> History:
+    """Each epoch's row is the mean over the members that were still training."""
+    rows: list[Row] = []
+    for i in range(max(map(len, members))):
+        own = [history.rows[i] for history in members if i < len(history)]
+        means = {name: average(row.get(name) for row in own) for name in own[0]}
+        rows.append(means | {"epoch": i + 1})
+    return replace(
+        members[0],
+        rows=rows,
+        best_epoch=max(history.best_epoch for history in members),
+        stopped_early=all(history.stopped_early for history in members),
+        diverged=any(history.diverged for history in members),
+        seconds=max(history.seconds for history in members),
+        members=list(members),
+    )
+
+
+def require_none_diverged(members: Sequence[History]) -> None:
+    """In a list, the other models go on. An ensemble would be spoilt."""
+    for i, history in enumerate(members):
+        if history.diverged:
+            raise DivergedError(
+                f"training diverged in epoch {len(history) + 1} (member {i} of the "
+                "ensemble); try a lower learning_rate or clip_norm"
+            )
 
 
 @dataclass

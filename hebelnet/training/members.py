@@ -1,10 +1,11 @@
 """The models of one call to `train`, each with its data and its optimizer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from hebelnet.backends import Ops
 from hebelnet.data import Provider
+from hebelnet.ensemble import Ensemble, members_of
 from hebelnet.errors import InputError, require, require_count, require_flag
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
@@ -18,25 +19,34 @@ EXAMPLES = {
 
 @dataclass(frozen=True)
 class Members:
-    """Lists with an entry for each model. Without validation, that list is empty."""
+    """Lists with an entry for each model. Without validation, that list is empty.
+
+    `whole` is the model or ensemble that they make up; a plain list has none.
+    """
 
     models: list[NeuralNet]
     data: list[Provider]
     optimizers: list[Optimizer]
     validation: list[Provider]
+    whole: NeuralNet | None = None
 
     @classmethod
     def of(cls, model: object, data: object, optimizer: object, validation: object) -> Self:
         """From `train`'s arguments, each of which is one for all or a list."""
+        whole = model if isinstance(model, NeuralNet) else None
+        model = members_of(whole) if whole else model
         count = len(model) if isinstance(model, list | tuple) else 1
         return cls(
             _each("model", model, NeuralNet, count),
             _each("data", data, Provider, count),
             _each("optimizer", optimizer, Optimizer, count),
             [] if validation is None else _each("validation", validation, Provider, count),
+            whole,
         )
 
     def __post_init__(self) -> None:
+        if any(isinstance(model, Ensemble) for model in self.models):
+            raise InputError("an Ensemble is a stack already; train it alone, not in a list")
         if len({id(model.layers[-1]) for model in self.models}) < len(self.models):
             raise InputError("a model is in the list twice; make a NeuralNet for each place")
         for provider in self.data:
@@ -47,6 +57,22 @@ class Members:
         for key in "batch_size", "stream":
             found = {getattr(provider, key) for provider in self.data}
             require(len(found) == 1, key, found, "the same for models trained together")
+
+    def by_inputs(self) -> dict[tuple[int, ...], "Members"]:
+        """Built models, by their places, in groups whose encoded rows are laid out alike.
+
+        Preprocessing that was fitted on other rows may have found other categories or gaps.
+        """
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for place, model in enumerate(self.models):
+            layout = model.preprocessing.width, *model.preprocessing.embedding_sizes
+            groups.setdefault(layout, []).append(place)
+        lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]
+        parts: Any = {
+            tuple(places): [items and [items[i] for i in places] for items in lists]
+            for places in groups.values()
+        }
+        return {places: replace(Members(*own), whole=self.whole) for places, own in parts.items()}
 
     def check_memory(self, ops: Ops) -> None:
         """Refuse at once what surely cannot fit: the weights, their state and a batch's outputs."""

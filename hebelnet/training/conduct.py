@@ -1,0 +1,144 @@
+"""Setting a run up on a device, and seeing it through."""
+
+import logging
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from hebelnet.backends import Ops
+from hebelnet.encoded import EncodedData
+from hebelnet.errors import DivergedError, require
+from hebelnet.model import NeuralNet
+from hebelnet.sharing import build_together
+from hebelnet.stack import Stack
+from hebelnet.training.calibration import calibrate_rates
+from hebelnet.training.divergence import LossLimit
+from hebelnet.training.engine import Engine
+from hebelnet.training.feed import Feed, ResidentFeed, should_stream
+from hebelnet.training.folder import RunFolder
+from hebelnet.training.history import Epoch, History, require_none_diverged
+from hebelnet.training.members import Members
+from hebelnet.training.policy import Policy
+from hebelnet.training.progress import Progress
+from hebelnet.training.run import Run
+from hebelnet.training.signals import HeldSignals, Interrupted
+from hebelnet.training.streaming import StreamedFeed
+from hebelnet.training.validation import Validator
+
+log = logging.getLogger("hebelnet")
+
+
+def carry_out(
+    members: Members, policy: Policy, ops: Ops, folder: RunFolder | None, progress: bool
+) -> list[History]:
+    """One stack for each layout of inputs; as a rule there is just one."""
+    histories: dict[int, History] = {}
+    with ops.active(), ExitStack() as cleanup:
+        with ExitStack() as undo:  # a request that is refused leaves no model half built
+            for member in members.models:
+                undo.enter_context(member._undone_on_error())
+            _build(members, policy, folder)
+            groups = members.by_inputs()
+            ok = not folder or len(groups) == 1
+            require(ok, "out", folder and str(folder.path), "left out if members' inputs differ")
+            runs = {
+                places: _set_up(group, _renumbering(policy, places), ops, folder, cleanup)
+                for places, group in groups.items()
+            }
+        for places, run in runs.items():
+            histories |= dict(zip(places, run.histories, strict=True))
+        for run in runs.values():
+            try:
+                _see_through(run, folder, progress, as_one=members.whole is not None)
+            except DivergedError as error:
+                if members.whole or all(history.diverged for history in histories.values()):
+                    raise
+                log.warning("for %d of the models, %s", len(run.models), error)
+    return [histories[place] for place in sorted(histories)]
+
+
+def _build(members: Members, policy: Policy, folder: RunFolder | None) -> None:
+    if folder and folder.resuming:
+        folder.restore_model()
+        return
+    build_together(members.models, members.data)
+    if policy.calibrate_batches:
+        for model, provider in zip(members.models, members.data, strict=True):
+            calibrate_rates(model, provider, policy.calibrate_batches)
+    if members.whole:
+        members.whole._require_built()
+
+
+def _renumbering(policy: Policy, places: Sequence[int]) -> Policy:
+    """So that callbacks learn a model's place in the caller's list, not that in its stack."""
+
+    def renumber(epoch: Epoch) -> None:
+        epoch.member = places[epoch.member]
+
+    needed = policy.callbacks and places[-1] >= len(places)
+    return replace(policy, callbacks=[renumber, *policy.callbacks]) if needed else policy
+
+
+def _set_up(
+    members: Members, policy: Policy, ops: Ops, folder: RunFolder | None, cleanup: ExitStack
+) -> Run:
+    models, resumed = members.models, folder if folder and folder.resuming else None
+    members.check_memory(ops)
+    data: list[EncodedData] = list(map(NeuralNet._encoded, models, members.data))
+    networks = [model._network() for model in models]
+    stack = Stack(networks, ops)
+    limits = [LossLimit(*own, ops.device) for own in zip(networks, data, strict=True)]
+
+    feed: Feed
+    if resumed.streamed if resumed else should_stream(data, ops):
+        log.info("streaming the training rows in chunks")
+        feed = StreamedFeed(data, ops, [models[0].seed, models[0].steps_trained], policy.epochs)
+    else:
+        feed = ResidentFeed(data, ops)
+    cleanup.callback(feed.close)
+    engine = Engine(stack, feed, models, members.optimizers, policy.epochs)
+    validator = None
+    if held_out := list(map(NeuralNet._encoded, models, members.validation)):
+        validator = Validator(stack, engine.updater.model_values, held_out, policy.monitor)
+    run = Run(models, engine, validator, policy, limits)
+    # Their recordings point back at them. Cut that, or device memory waits for the collector.
+    for owner in filter(None, (engine, validator, run)):
+        cleanup.callback(vars(owner).clear)
+    if folder:
+        folder.begin(run)
+    return run
+
+
+def _see_through(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -> None:
+    """With `as_one`, the members are an ensemble's, and all must succeed."""
+
+    def keep() -> None:
+        try:
+            if folder:
+                folder.save(run)
+        finally:
+            run.pull(range(len(run.models)), best=run.finished and run.policy.restore_best)
+        require_none_diverged(run.histories if as_one else ())
+
+    held = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
+    with HeldSignals(*held) as signals, Progress(run.done, run.policy.epochs, shown) as progress:
+        try:
+            while not run.finished and not signals.received:
+                run.advance(progress)
+                require_none_diverged(run.histories if as_one else ())
+                if folder and not run.finished:
+                    folder.save_if_due(run)
+        except DivergedError:
+            with suppress(DivergedError):
+                run.pull(range(len(run.models)), best=True)
+            raise
+        except BaseException:  # a failed callback or provider does not cost the steps before it
+            if run.between_legs and run.done and not signals.received:
+                with suppress(DivergedError, OSError):
+                    keep()
+            raise
+        keep()
+    if signals.received:
+        saved = f"; resume from {folder.path}" if folder else ""
+        raise Interrupted(f"interrupted after {run.epoch} epochs{saved}", signals.received)
