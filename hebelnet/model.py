@@ -19,6 +19,7 @@ from hebelnet.files import PathLike
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.embedding import Embedding
+from hebelnet.layers.number_embedding import NumberEmbedding
 from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.layers.state import attributes, claim, restore
@@ -177,6 +178,8 @@ class NeuralNet:
     def _add_embedding(self) -> None:
         sizes = self.preprocessing.embedding_sizes
         self._embedding = Embedding(sizes, self.preprocessing.embedding_width) if sizes else None
+        if isinstance(first := self.layers[0], NumberEmbedding):
+            first.data_numbers = self.preprocessing.numbers
 
     @contextmanager
     def _undone_on_error(self) -> Iterator[None]:
