@@ -44,7 +44,8 @@ class EncodedData:
 
     def targets(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their weights."""
-        targets, weights = self.output.encode(self._in_training_order(rows.y))
+        y = self.preprocessing.targets(rows)
+        targets, weights = self.output.encode(self._in_training_order(y))
         return targets, weights * rows.weights[:, None]
 
     def encode(self, rows: Rows) -> Encoded:
@@ -77,7 +78,7 @@ class EncodedData:
         return Encoded(*(column[order] for column in columns))
 
     def _in_training_order(self, y: Targets) -> Targets:
-        """Named targets match by name, and unnamed ones by position."""
+        """Named targets match by name; unnamed ones, and a single one, by position."""
         names = self.target_names
         if not y:
             raise InputError(f"there are no targets to compare with ({listing(names)} in training)")
@@ -88,7 +89,7 @@ class EncodedData:
             columns = list(columns[0].T)
         if _unnamed(names) and len(names) == 1 < len(columns):
             return {names[0]: np.column_stack(columns)}
-        if (_unnamed(names) or _unnamed(list(y))) and len(columns) == len(names):
+        if len(columns) == len(names) and (len(y) == 1 or _unnamed(names) or _unnamed(list(y))):
             return dict(zip(names, columns, strict=True))
         raise InputError(f"the model's targets are {listing(names)}, but these are {listing(y)}")
 

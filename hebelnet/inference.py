@@ -1,5 +1,6 @@
 """Running a trained network over a provider's rows, a block at a time."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from hebelnet.layers.output import run_loss
 from hebelnet.stack import Stack
 
 BLOCK_ELEMENTS = 1 << 22  # of the widest layer's output
+log = logging.getLogger("hebelnet")
 
 
 def block_rows(network: Chain, n_in: int, models: int = 1) -> int:
@@ -85,6 +87,8 @@ class Runner:
         z, targets, weights, row_weights = map(np.concatenate, zip(*parts, strict=True))
         if not weights.any():
             raise InputError("no row to evaluate has both a target and a weight above 0")
+        if unknown := int(np.isnan(targets).all(axis=1).sum()):
+            log.warning("left out for want of a target: %d of the %d rows", unknown, len(targets))
         return Scored(self.data, z, targets, weights, row_weights)
 
     def input_gradients(self, output: int | None) -> Any:
@@ -102,7 +106,7 @@ class Runner:
             return np.zeros(x.shape, ops.dtype)
         z, cache = self.stack.network.feed_forward(ops.array(x)[None], ctx)
         if output is None:
-            if not rows.y:
+            if not self.data.preprocessing.targets(rows):
                 raise InputError("say what to take the gradient of: pass targets y, or an output")
             targets, weights = self.data.targets(rows)
             shares = ops.array(weights * head.task_weights)[None]

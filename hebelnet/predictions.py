@@ -9,6 +9,7 @@ import numpy as np
 from hebelnet.data import Provider
 from hebelnet.data.provider import is_table
 from hebelnet.errors import InputError, require, require_count
+from hebelnet.inference import checked
 from hebelnet.layers import MultitaskTopLayer
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
@@ -29,7 +30,8 @@ def prediction_blocks(
         for start in range(0, len(x), runner.rows):
             part = slice(start, start + runner.rows)
             columns = [(name, values[part]) for name, values in copied]
-            columns += _outputs(model._output, runner.outputs(x[part]), model.target_names)
+            z = checked(runner.outputs(x[part]), rows.start + start)
+            columns += _outputs(model._output, z, model.target_names)
             if layer is not None:
                 activations = runner.outputs(x[part], depth)
                 columns += [(f"activation_{i}", a) for i, a in enumerate(activations.T)]
@@ -69,6 +71,7 @@ def _head(head: OutputLayer, z: np.ndarray, targets: Sequence[str], task: str) -
     with suppress(InputError):  # not every head has probabilities, or a variance
         chances = head.probabilities(z)
         classes = getattr(head, "classes", range(chances.shape[1]))
+        classes = [int(c) if isinstance(c, float) and c.is_integer() else c for c in classes]
         labels = [f"{task}_{label}" for label in classes] if width == 1 else suffixes
         results.append(("probability", labels, chances))
     with suppress(InputError):

@@ -43,7 +43,7 @@ def command(
     plugins: Plugins = None,
 ) -> None:
     """Score a saved model on rows that have targets."""
-    from hebelnet.config.data import open_rows  # here, so that --help answers at once
+    from hebelnet.config.rows import open_rows  # here, so that --help answers at once
     from hebelnet.config.run import as_json
     from hebelnet.config.schema import stored_data_config
 

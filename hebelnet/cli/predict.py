@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Write a row of predictions for each row of DATA, in the same order."""
     from hebelnet.cli.sheet import write_sheet, writing  # here, so that --help answers at once
-    from hebelnet.config.data import open_rows
+    from hebelnet.config.rows import open_rows
     from hebelnet.config.schema import stored_data_config
     from hebelnet.predictions import prediction_blocks
 

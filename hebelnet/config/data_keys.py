@@ -9,6 +9,7 @@ from pydantic import model_validator
 from hebelnet.config.convert import Section
 from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.datasets import DatasetName
+from hebelnet.data.file_provider import as_names
 from hebelnet.data.preprocessing import WHITEN_EPS, ColumnType, Scale, Whiten
 from hebelnet.data.reading import Reading
 from hebelnet.data.split import Split
@@ -20,6 +21,10 @@ Part = Literal["train", "validation", "test"]
 READING_KEYS = tuple(field.name for field in dataclasses.fields(Reading))
 NAMED_KEYS = ("fallback", "parts", "one_hot")
 FILE_KEYS = ("test", "target", "inputs", "weights", "group", "columns", "drop", *READING_KEYS)
+
+
+def first_path(file: File) -> Path:
+    return file[0] if isinstance(file, tuple) else file
 
 
 class DataConfig(Section):
@@ -83,7 +88,9 @@ class DataConfig(Section):
         require(ok, "parts", self.parts, "without a validation part when validation is 0")
         require(self.target != [], "target", self.target, "a column, or a list of columns")
         Reading(**self.reading)
-        self.preprocessing(self.columns)
+        for kind in self.target_columns.values():
+            require(kind != "date", "columns", kind, "number or category for a target")
+        self.preprocessing()
         return self
 
     @property
@@ -94,7 +101,20 @@ class DataConfig(Section):
     def reading(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in READING_KEYS}
 
-    def preprocessing(self, columns: dict[str, ColumnType] | None) -> Preprocessing:
+    @property
+    def paths(self) -> list[Path]:
+        """Of the files of inputs; that of training comes first."""
+        files = self.train, self.validation, self.test
+        return [first_path(file) for file in files if isinstance(file, Path | tuple)]
+
+    @property
+    def target_columns(self) -> dict[str, ColumnType]:
+        """What `columns` says of the targets."""
+        targets = as_names(self.target) or ()
+        return {name: kind for name, kind in (self.columns or {}).items() if name in targets}
+
+    def preprocessing(self) -> Preprocessing:
+        columns = {k: v for k, v in (self.columns or {}).items() if k not in self.target_columns}
         return Preprocessing(
             self.scale,
             columns=columns,

@@ -29,7 +29,7 @@ class ArrayRoles:
     ) -> None:
         self.file, self.arrays = file, arrays
         others = [name for name in arrays if name not in (*(target or "yY"), weights, group)]
-        usual = [name for name in others if name in "xX"] or others
+        usual = [name for name in others if name in ("x", "X")] or others
         if inputs is None and len(usual) != 1:
             raise SettingError(
                 f"{file} holds the arrays {listing(arrays, 10) or 'none'}; set inputs "
@@ -64,6 +64,9 @@ class ArrayRoles:
         if found := name in self.arrays or name.removeprefix("-").isdecimal():
             setattr(self, role, self._part(role, name))
         return found
+
+    def rename_targets(self, names: Sequence[str]) -> None:
+        self.y = dict(zip(names, self.y.values(), strict=True))
 
     def omit(self, names: Sequence[str], width: int) -> None:
         """Leave out those that number columns, unless the inputs are `width` wide without that."""

@@ -44,12 +44,12 @@ def infer_type(sample: Table, name: str) -> str:
     return "number" if amounts.sum() > FEW and strays else "category"
 
 
-def numbers_rows(name: str, values: np.ndarray) -> bool:
-    """Whether these numbers look like ids: whole, all different, and so named or consecutive."""
-    if len(values) < 2 * FEW or (values != np.floor(values)).any():
+def looks_like_ids(name: str, sample: np.ndarray, rows: int) -> bool:
+    """Whole numbers, all different, and either named like an id or counting the rows."""
+    if len(sample) < 2 * FEW or (sample != np.floor(sample)).any():
         return False
-    distinct = len(np.unique(values)) == len(values)
-    return distinct and bool(ID_NAME.search(name) or np.ptp(values) < 1.5 * len(values))
+    distinct = len(np.unique(sample)) == len(sample)
+    return distinct and bool(ID_NAME.search(name) or np.ptp(sample) < 1.5 * rows)
 
 
 def _are_codes(cells: pa.Array, numbers: np.ndarray) -> bool:

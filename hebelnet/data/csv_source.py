@@ -5,8 +5,7 @@ import io
 import itertools
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hebelnet.data.numerals import ANY_NUMBER, matches
+from hebelnet.data.dialect import HEAD_LINES, MAX_LINE, Record, dialect_of, records
+from hebelnet.data.numerals import matches
 from hebelnet.data.pieces import PIECE_BYTES, PiecedSource
 from hebelnet.data.reading import Reading, blaming, setting
 from hebelnet.data.source import unique_names
 from hebelnet.errors import InputError
 
-DELIMITERS = "\t;|,"  # on a tie the comma loses, since it also occurs in numbers
-HEAD_LINES = 200
-MAX_LINE = PIECE_BYTES
 TOTAL = r"(?i)\s*((grand )?totals?|sum):?\s*"
-Record = tuple[int, list[str]]  # the line that a row ends on, and its cells
 log = logging.getLogger("hebelnet")
 
 
@@ -47,30 +43,13 @@ class CsvSource(PiecedSource):
         return f"row {row + 1} (line {line})"
 
     def _read_head(self) -> None:
-        """Finds the delimiter and the header."""
         given = self.reading.header
         head = list(itertools.islice(self._lines(), HEAD_LINES + (given or 0)))
         if head and head[0].count("\0") > 1:
             raise UnicodeError
-        if given:
-            head[: given - 1] = ["\n"] * (given - 1)
-        splits = {d: list(_records(head, d)) for d in self.reading.delimiter or DELIMITERS}
-        self.delimiter = max(splits, key=lambda delimiter: _regularity(splits[delimiter]))
-        self.semicolons = self.delimiter == ";"
-        self.padded = self.delimiter == " " or any(f'{self.delimiter} "' in line for line in head)
-        if not (records := splits[self.delimiter]):
-            raise InputError(f"{self.path} is empty" + f" from line {given} on" * bool(given))
-        self.header_line, names = records[0] if given is not None else _header(records)
-        if given == 0:
-            self.header_line, names = 0, [str(i) for i in range(len(names))]
-        elif records[-1][0] == self.header_line:
-            raise InputError(f"{self.path} has a header, but no rows")
-        elif given is None and _are_values(names):
-            raise InputError(
-                f"{self.path}: line {self.header_line} holds numbers, not the columns' names; set "
-                f"{setting('header')} to the header's line, or to 0 if there is none"
-            )
-        self.names = unique_names(names, self.name)
+        dialect = dialect_of(head, self.reading, self.name)
+        self.delimiter, self.header_line, names, self.padded = dialect
+        self.names, self.semicolons = unique_names(names, self.name), self.delimiter == ";"
         if len(names) == 1:
             self.hint = f"; if there should be more, set {setting('delimiter')}"
         elif given is None:
@@ -120,7 +99,8 @@ class CsvSource(PiecedSource):
                 yield from pyarrow.csv.open_csv(stream, read, parse, convert)
         except pa.ArrowInvalid:
             self._check_rows()  # Arrow counts rows; the user needs the line
-            raise
+            if any(self._body()):
+                raise
 
     def _padded_batches(self) -> Iterator[pa.RecordBatch]:
         """Arrow cannot skip the space in `1, "a, b"`, and would keep the quotes as text."""
@@ -148,12 +128,12 @@ class CsvSource(PiecedSource):
         line = self.header_line
         lines = (text if i >= self.header_line else "\n" for i, text in enumerate(self._lines()))
         try:
-            for line, cells in _records(lines, self.delimiter, strict):
+            for line, cells in records(lines, self.delimiter, strict):
                 if len(cells) != len(self.names):
                     raise InputError(
                         f"{self.path}, line {line}: {len(cells)} cells, but the table has "
                         f"{len(self.names)} columns; mend the line (a cell with {self.delimiter!r} "
-                        f"in it needs quotes), or set {setting('delimiter')}"
+                        f"in it needs quotes), or set {setting('delimiter')} or header"
                     )
                 yield line, cells
         except csv.Error as error:
@@ -170,35 +150,3 @@ class CsvSource(PiecedSource):
     def _open(self) -> pa.NativeFile:
         zipped = self.path.suffix.lower() == ".gz"
         return pa.input_stream(self.path.open("rb"), "gzip" if zipped else None)
-
-
-def _records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[Record]:
-    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
-
-
-def _usual_width(records: list[Record]) -> tuple[int, int]:
-    """The commonest number of cells above 1, if there is one, and how many rows have it."""
-    widths = Counter(len(cells) for _, cells in records)
-    split = Counter({width: count for width, count in widths.items() if width > 1})
-    if 2 * split.total() < len(records) and len(records[-1][1]) == len(records[0][1]) == 1:
-        return 1, 0
-    return split.most_common(1)[0] if split else (1, 0)
-
-
-def _regularity(records: list[Record]) -> int:
-    return _usual_width(records)[1]
-
-
-def _header(records: list[Record]) -> Record:
-    """The first row that names every column in use, bar the first, which may be an index."""
-    width, _ = _usual_width(records)
-    rows = [record for record in records if len(record[1]) == width]
-    used = [i for i in range(1, width) if any(cells[i].strip() for _, cells in rows[1:])]
-    return next((r for r in rows[:20] if all(r[1][i].strip() for i in used)), records[0])
-
-
-def _are_values(names: list[str]) -> bool:
-    counted = names in ([str(i + first) for i in range(len(names))] for first in (0, 1))
-    return not counted and bool(matches(pa.array(names), ANY_NUMBER).all())

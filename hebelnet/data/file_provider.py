@@ -36,7 +36,7 @@ Name = str | int
 
 
 class FileProvider(Provider):
-    """The rows of a CSV, TSV, Parquet, NPY, NPZ, HDF5 or IDX file. See docs/files.md.
+    """The rows of a CSV, TSV, Parquet, NPY, NPZ, HDF5 or IDX file. See docs/data.md.
 
     `target`, `weights` and `group` name a table's columns or a file's arrays, or number the
     columns of an array. `inputs` names the array of inputs, by default x; the target's default is

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class DataProvider(Provider):
         stream: bool | None = None,
     ) -> None:
         self._configure(batch_size, shuffle, stream)
+        require(not isinstance(x, str | PurePath), "x", x, "rows; for a file, use FileProvider")
         require(y is None or target is None, "target", target, "left out when y is given")
         require(not isinstance(y, str), "y", y, "the targets; to name a column, pass target=")
         given = {"target": target, "weights": weights, "group": group}

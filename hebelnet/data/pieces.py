@@ -18,6 +18,7 @@ from hebelnet.errors import InputError
 
 PIECE_BYTES = 1 << 22
 MAX_GROUP_BYTES = 1 << 26
+MAX_ROWS_PER_BYTE = 1000
 log = logging.getLogger("hebelnet")
 
 
@@ -75,7 +76,9 @@ class ParquetSource(PiecedSource):
 
         super().__init__(path, reading)
         with blaming(path, "a Parquet file"):
-            self.file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+            self.file = pyarrow.parquet.ParquetFile(
+                path, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+            )
             stored = [n for n in self.file.schema_arrow.names if not n.startswith("__index_level_")]
             self.names = unique_names(stored, self.name)
             self.stored = dict(zip(self.names, stored, strict=True))
@@ -83,8 +86,10 @@ class ParquetSource(PiecedSource):
             types = {n: schema.field(own).type for n, own in self.stored.items()}
             self._dictionaries = {n for n, kind in types.items() if pa.types.is_dictionary(kind)}
             groups = [self.file.metadata.row_group(i) for i in range(self.file.num_row_groups)]
-            if not sum(group.num_rows for group in groups):
+            if not (declared := sum(group.num_rows for group in groups)):
                 raise InputError(f"{path} has no rows")
+            if declared > (1 << 20) + MAX_ROWS_PER_BYTE * path.stat().st_size:
+                raise InputError(f"{path} declares {declared:,} rows, more than it can hold")
             # Encoded columns may be tiny, so count at least 4 bytes for each cell.
             sizes = [max(g.total_byte_size, 4 * g.num_rows * g.num_columns) for g in groups]
             if max(sizes) <= MAX_GROUP_BYTES:
@@ -93,6 +98,7 @@ class ParquetSource(PiecedSource):
                 log.info("%s has large row groups; cutting them up in a temporary file", path)
                 rows = min(g.num_rows * PIECE_BYTES // n for g, n in zip(groups, sizes) if n)  # noqa: B905
                 self.spool(self._batches(max(1, rows)))
+                _require_rows(len(self), declared)
 
     def piece(self, i: int, names: Sequence[str]) -> pa.Table:
         if self._spooled:
@@ -100,6 +106,7 @@ class ParquetSource(PiecedSource):
             return pa.table([self._coded(cells, name) for name in names], names=names)
         with blaming(self.path, "a Parquet file"):
             cells = self.file.read_row_group(i, [self.stored[n] for n in names], use_threads=False)
+            _require_rows(len(cells), self.edges[i + 1] - self.edges[i])
         return pa.table([plain(cells[self.stored[name]]) for name in names], names=names)
 
     def _batches(self, rows: int) -> Iterator[pa.RecordBatch]:
@@ -111,3 +118,8 @@ class ParquetSource(PiecedSource):
     def _coded(self, cells: pa.Table, name: str) -> pa.ChunkedArray:
         column = plain(cells[name])
         return column.dictionary_encode() if name in self._dictionaries else column
+
+
+def _require_rows(found: int, declared: int) -> None:
+    if found != declared:
+        raise ValueError(f"it declares {declared:,} rows where it has {found:,}")

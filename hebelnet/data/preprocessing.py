@@ -9,17 +9,12 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
+from hebelnet.data.matrices import as_floats
 from hebelnet.data.provider import Provider, Rows, each_block, is_table, read_rows, sample_of
-from hebelnet.data.scaling import FLOAT32_MAX, Scaler, Summary
+from hebelnet.data.scaling import Scaler, Summary
 from hebelnet.data.tally import EMPTY, Tally
 from hebelnet.data.whitening import Whitener
-from hebelnet.errors import (
-    InputError,
-    require,
-    require_choice,
-    require_count,
-    require_range,
-)
+from hebelnet.errors import InputError, require, require_choice, require_count, require_range
 
 if TYPE_CHECKING:
     from hebelnet.data.columns import Columns
@@ -163,9 +158,9 @@ class Preprocessing:
         return self
 
     def _fit_table(self, data: Provider) -> None:
-        from hebelnet.data.columns import Columns  # here, since Arrow is slow to import
+        from hebelnet.data.survey import survey  # here, since Arrow is slow to import
 
-        self._table, summary = Columns.fitted(data, self.columns, self.drop)
+        self._table, summary = survey(data, self.columns, self.drop)
         self._scaler = Scaler.fitted("standard" if self.scale == "auto" else self.scale, summary)
 
     def _fit_array(self, data: Provider, first: Array) -> None:
@@ -211,28 +206,7 @@ class Preprocessing:
         return as_host_array(self._numbers(rows.x, rows.start))
 
     def _numbers(self, x: Any, start: int) -> Array:
-        """An array as floats (rows, columns). NaN is allowed where a scaler will fill it in."""
-        x = self._array(x)
-        if x.dtype.kind not in "biuf":
-            raise InputError(f"x must hold real numbers, not {x.dtype}; pass text in a frame")
-        if (found := math.prod(x.shape[1:])) != self._raw_width:
-            hint = "; for a single row, pass x[None]" * (x.ndim == 1)
-            raise InputError(f"x has {found} columns, but the model takes {self._raw_width}{hint}")
-        x, filled = x.reshape(len(x), found), self.scale in ("standard", "robust")
-        if x.dtype.kind != "f":
-            x = x.astype(float if filled and x.itemsize > 2 else np.float32)
-            return x / 255 if self.scale == "pixels" else x
-        x = x.astype(np.float32) if x.itemsize < 4 else x
-        limit = 2.0 if self.scale == "pixels" else FLOAT32_MAX
-        if x.size and not -limit <= float(x.min()) <= float(x.max()) <= limit:
-            for row, column in np.argwhere(abs(x) > limit if filled else ~(abs(x) <= limit))[:1]:
-                value, pixels = float(x[row, column]), self.scale == "pixels"
-                rule = "floats from 0 to 1, or whole numbers" if pixels else "finite"
-                hint = "; scale='standard' fills in missing values" * math.isnan(value)
-                raise InputError(
-                    f"x must be {rule}, but x[{start + row}, {column}] is {value}{hint}"
-                )
-        return x
+        return as_floats(self._array(x), self._raw_width, self.scale, start)
 
 
 _SETTINGS = ("scale", "columns", "drop", "whiten", "whiten_components", "whiten_eps")

@@ -14,7 +14,7 @@ from hebelnet.data import dates, numerals
 from hebelnet.data.numerals import Notation
 from hebelnet.data.reading import Reading
 from hebelnet.data.table import Table, is_text, joined
-from hebelnet.errors import InputError, listing, suggestion
+from hebelnet.errors import InputError, SettingError, listing, suggestion
 
 SAMPLE_CELLS = 1 << 20
 
@@ -67,6 +67,13 @@ class Source(ABC):
             )
         return [name for name in found if name is not None]
 
+    def named_by(self, key: str, names: Sequence[str]) -> list[str]:
+        """The columns that a setting names."""
+        try:
+            return self.require(names, f", which {key} names")
+        except InputError as error:
+            raise SettingError(str(error), key) from error
+
     def notation(self, name: str) -> Notation:
         """By the column's own cells, or else by those of the other columns."""
         if self.reading.decimal:
@@ -110,7 +117,8 @@ class Source(ABC):
 
 def unique_names(names: Sequence[Any], source: str) -> list[str]:
     """A column without a name gets the one that pandas would give it."""
-    cleaned = [" ".join(str(name).split()) or f"Unnamed: {i}" for i, name in enumerate(names)]
+    words = [str(name).replace("\0", " ").split() for name in names]
+    cleaned = [" ".join(own) or f"Unnamed: {i}" for i, own in enumerate(words)]
     if len(set(cleaned)) < len(cleaned):
         twice = next(name for name in cleaned if cleaned.count(name) > 1)
         raise InputError(f"{source} has several columns called {twice!r}; rename them")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,12 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hebelnet.data import dates, numerals
-from hebelnet.data.reading import setting
+from hebelnet.data.reading import Reading, setting
 from hebelnet.data.scaling import FLOAT32_MAX
 from hebelnet.errors import InputError
 
 if TYPE_CHECKING:
     from hebelnet.data.source import Source
+
+NUMERIC_MARKER = r"-?(\d{1,38}(\.\d+)?|inf)"
 
 
 @dataclass
@@ -26,14 +29,14 @@ class Table:
     source: "Source"
     cells: pa.Table
     rows: np.ndarray
-    missing: Sequence[str] = ()  # training's markers, for a source without any of its own
+    trained: Reading = Reading()  # noqa: RUF009  # settles what the source leaves open
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> "Table":
         cells = self.cells.take(index) if self.cells.num_columns else self.cells
-        return Table(self.source, cells, self.rows[index], self.missing)
+        return Table(self.source, cells, self.rows[index], self.trained)
 
     @property
     def columns(self) -> list[str]:
@@ -42,7 +45,7 @@ class Table:
     @property
     def markers(self) -> Sequence[str]:
         own = self.source.reading.missing
-        return self.missing if own is None else own
+        return (self.trained.missing if own is None else own) or ()
 
     def type(self, name: str) -> pa.DataType:
         kind = self.cells.schema.field(name).type
@@ -79,6 +82,9 @@ class Table:
         else:
             notation = self.source.notation(name)
             numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
+            if ambiguous.any() and self.trained.decimal:
+                notation = numerals.Notation(self.trained.decimal)
+                numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
             if ambiguous.any():
                 cause = "has either a decimal mark or a thousands separator; set "
                 self.refuse(name, ambiguous, f"{cause}{setting('decimal')} to '.' or ','")
@@ -89,8 +95,9 @@ class Table:
                     self.refuse(name, words, f"{cause}; mend it, or set {setting('decimal')}")
                 cause = f"is not a number; mend it, or list it under {setting('missing')}"
                 self.refuse(name, words, cause + remedy)
-        if marked := [float(m) for m in self.markers if re.fullmatch(r"-?\d+(\.\d+)?", m)]:
-            numbers = np.where(np.isin(numbers, marked), np.nan, numbers)
+        if marked := [float(m) for m in self.markers if re.fullmatch(NUMERIC_MARKER, m)]:
+            rounded = np.array(marked, np.float32)  # as a column of single precision holds them
+            numbers = np.where(np.isin(numbers, [*marked, *rounded]), np.nan, numbers)
         if (huge := abs(numbers) > FLOAT32_MAX).any():
             cause = f"is not a finite number; mend it, or list it under {setting('missing')}"
             self.refuse(name, huge, cause)
@@ -99,13 +106,18 @@ class Table:
     def days(self, name: str) -> np.ndarray:
         """Dates as days since 1970, NaN where missing."""
         if is_date(self.type(name)):
-            moments = self._values(name).cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-            return np.asarray(pc.divide(moments.cast(pa.float64(), safe=False), 1e6 * dates.DAY))
+            return _as_days(self._values(name).cast(pa.timestamp("us"), safe=False))
+        if not self.source.reading.date_format:
+            with suppress(pa.ArrowInvalid):  # unless all are ISO dates, they are read one by one
+                return _as_days(self.text(name).cast(pa.timestamp("us")))
         coded = numerals.tidy(self.text(name)).dictionary_encode()
         places = np.asarray(coded.indices.fill_null(-1))
         readings, days = self.source.date_readings(name), []
         for i, cell in enumerate(coded.dictionary.to_pylist()):
             found = {dates.parse_date(cell, reading) for reading in readings}
+            if (len(found) > 1 or None in found) and (format := self.trained.date_format):
+                day = dates.parse_date(cell, format)
+                found = {day} if day in found or found == {None} else found
             if len(found) > 1 or None in found:
                 cause = f"could be {' or '.join(readings)}" if len(found) > 1 else "is not a date"
                 remedy = f"; set {setting('date_format')}, such as '%d/%m/%Y' or '%m/%d/%Y'"
@@ -148,6 +160,11 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _as_days(moments: pa.Array) -> np.ndarray:
+    microseconds = moments.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return np.asarray(pc.divide(pc.divide(microseconds, 1e6), dates.DAY))
 
 
 def _clean(cell: str | None) -> str | None:

@@ -11,8 +11,8 @@ from hebelnet.data.categories import warn_of_twins
 from hebelnet.data.column_types import infer_type
 from hebelnet.data.frames import as_labels
 from hebelnet.data.source import Source
-from hebelnet.data.table import Table, is_text
-from hebelnet.errors import InputError, SettingError, require, require_choice
+from hebelnet.data.table import Table, is_date, is_text
+from hebelnet.errors import SettingError, require, require_choice
 
 
 class Roles:
@@ -29,9 +29,9 @@ class Roles:
         self.source = source
         wanted = [] if target is None else [target] if isinstance(target, str | int) else target
         names = [str(name) for name in wanted]
-        self.targets = dict(zip(names, self._find("target", names), strict=True))
-        self.weights = self._find("weights", [weights])[0] if weights else None
-        self.group = self._find("group", [group])[0] if group else None
+        self.targets = dict(zip(names, source.named_by("target", names), strict=True))
+        self.weights = source.named_by("weights", [weights])[0] if weights else None
+        self.group = source.named_by("group", [group])[0] if group else None
         distinct = len({*self.targets.values(), self.weights}) == len(names) + 1
         require(distinct, "target", target, "different columns, none of which is the weights")
         taken = {*self.targets.values(), self.weights, self.group}
@@ -51,6 +51,9 @@ class Roles:
             setattr(self, role, own)
             self.inputs = [name for name in self.inputs if name != own]
         return own is not None
+
+    def rename_targets(self, names: Sequence[str]) -> None:
+        self.targets = dict(zip(names, self.targets.values(), strict=True))
 
     def withhold(self, y: Mapping[Any, Any]) -> None:
         """A target that was taken from the table, but left in it too, must not be an input."""
@@ -79,23 +82,17 @@ class Roles:
     def _targets(self, table: Table) -> dict[str, np.ndarray]:
         return {n: read_target(table, own, self.types[own]) for n, own in self.targets.items()}
 
-    def _find(self, key: str, names: Sequence[str]) -> list[str]:
-        try:
-            return self.source.require(names, f" to take the {key} from")
-        except InputError as error:
-            raise SettingError(str(error), key) from error
-
     def _type(self, name: str, stated: str | None) -> str:
         if stated:
             require_choice("target_types", stated, ("number", "category", "label"))
         if stated in ("number", "category"):
             return stated
         sample = self.source.sample
-        if stated == "label":
+        if stated == "label" and not pa.types.is_boolean(sample.type(name)):
             texts = [text for text in sample.categories(name)[0] if text]
             whole = all(re.fullmatch(r"[-+]?(0|[1-9]\d{0,14})(\.0)?", text) for text in texts)
             return "number" if whole else "category"
-        if not is_text(sample.type(name)) and not pa.types.is_temporal(sample.type(name)):
+        if not is_text(sample.type(name)) and not is_date(sample.type(name)):
             return "number"
         kind = infer_type(sample, name)
         if kind == "date":

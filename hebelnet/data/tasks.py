@@ -1,5 +1,6 @@
 """Telling from the targets what is to be learnt."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +12,8 @@ Task = Literal["classification", "multilabel", "regression", "multitask"]
 MAX_WHOLE_CLASSES = 10
 
 
-def infer_tasks(data: Provider) -> tuple[Task, dict[str, Task]]:
-    """The task as a whole, and that of each target.
+def infer_tasks(data: Provider, numbers: Collection[str] = ()) -> tuple[Task, dict[str, Task]]:
+    """The task as a whole, and that of each target. Those in `numbers` are no classes.
 
     Text, or at most 10 different whole numbers, is classes; other numbers are regression. Several
     columns of the same two labels are multi-label, and of numbers one regression.
@@ -32,9 +33,10 @@ def infer_tasks(data: Provider) -> tuple[Task, dict[str, Task]]:
     if empty := [name for name, labels in seen.items() if not labels]:
         raise InputError(f"the target {empty[0]!r} has no value in any training row")
     each = {name: _task(labels, widths[name]) for name, labels in seen.items()}
+    each |= dict.fromkeys(numbers, "regression")
     if len(each) == 1:
         return next(iter(each.values())), each
-    if _are_yes_or_no(set().union(*seen.values())):
+    if not numbers and _are_yes_or_no(set().union(*seen.values())):
         return "multilabel", each
     return "regression" if set(each.values()) == {"regression"} else "multitask", each
 

@@ -1,0 +1,104 @@
+"""The short table of a table's columns, and the warnings that go with it."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hebelnet.data.categories import Categories, Census
+from hebelnet.data.column_types import FEW
+from hebelnet.data.numerals import NO_NUMBER
+from hebelnet.data.scaling import Summary
+from hebelnet.errors import listing
+
+SHOWN = 24
+MAX_LABELS = 1000
+log = logging.getLogger("hebelnet")
+
+
+@dataclass
+class Target:
+    """What a target has held so far. Of very many labels, only some are kept."""
+
+    kind: str = "number"
+    missing: int = 0
+    labels: set[Any] = field(default_factory=set)
+
+    def add(self, y: np.ndarray) -> None:
+        if y.dtype.kind in "iuf":
+            self.missing += int(np.isnan(y).sum())
+            found = np.unique(y[~np.isnan(y)])
+            self.labels.update(found[: FEW + 1].tolist(), found[-1:].tolist())
+            return
+        known = [label for label in y.ravel().tolist() if label is not None and label == label]
+        self.missing += y.size - len(known)
+        if any(isinstance(label, str | bytes | bool) for label in known):
+            self.kind = "category"
+        if len(self.labels) <= MAX_LABELS:
+            self.labels.update(known)
+        elif known and self.kind == "number":
+            self.labels.update([min(known), max(known)])
+
+    def __str__(self) -> str:
+        if self.kind == "number" and len(self.labels) > FEW:
+            return _range("number", min(self.labels), max(self.labels))
+        if len(self.labels) > MAX_LABELS:
+            return f"over {MAX_LABELS:,} values"
+        return listing(sorted(self.labels, key=None if self.kind == "number" else str), FEW)
+
+
+class Overview:
+    def __init__(self) -> None:
+        self.lines: list[tuple[str, str, str, str]] = []
+        self.targets: dict[str, Target] = {}
+        self.ids: list[str] = []
+
+    def count_targets(self, y: Mapping[str, np.ndarray]) -> None:
+        for name, values in y.items():
+            self.targets.setdefault(name, Target()).add(values)
+
+    def add_numbers(self, name: str, kind: str, s: Summary, i: int, is_id: bool) -> None:
+        empty = s.missing[i] == s.rows
+        about = "left out: empty" if empty else _range(kind, s.least[i], s.most[i])
+        self.lines.append((name, kind, f"{int(s.missing[i]):,}", about))
+        self.ids += [name] * is_id
+
+    def add_categories(self, name: str, census: Census, own: Categories) -> None:
+        gaps, count = census[None], len(census) - (None in census)
+        about = f"{count:,} values, {'embedded' if own.embedded else 'one-hot'}"
+        if not any(own.values):
+            about = f"left out: {'no value repeats' if count else 'empty'}"
+        self.lines.append((name, "category", f"{gaps:,}", about))
+        self.ids += [name] * (count >= 2 * FEW and count > 0.9 * (census.total() - gaps))
+
+    def show(self) -> None:
+        """In a wide table, the plain columns of numbers are the first to go unlisted."""
+        targets = [(name, "target", f"{t.missing:,}", str(t)) for name, t in self.targets.items()]
+        lines = self.lines + targets
+        if len(lines) > SHOWN:
+            by_interest = sorted(self.lines, key=lambda line: line[1:3] == ("number", "0"))
+            shown = {*by_interest[: SHOWN // 2], *targets[:3]}
+        else:
+            shown = set(lines)
+        rows = [("column", "type", "missing", "values"), *(line for line in lines if line in shown)]
+        width = max(len(row[0]) for row in rows)
+        text = [f"{name:{width}}  {kind:8}  {gaps:>7}  {about}" for name, kind, gaps, about in rows]
+        if rest := Counter(line[1] for line in lines if line not in shown):
+            text.append("and " + ", ".join(f"{n:,} more of type {k}" for k, n in rest.items()))
+        log.info("%s", "\n".join(text))
+        for name in self.ids:
+            log.warning("column %r looks like an id; if it is one, list it under drop", name)
+        for name, target in self.targets.items():
+            for label in target.labels:
+                if isinstance(label, str) and label.lower() in NO_NUMBER:
+                    remedy = "if it stands for no label, list it under missing"
+                    log.warning("%r counts as a class of %r; %s", label, name, remedy)
+
+
+def _range(kind: str, least: float, most: float) -> str:
+    if kind == "date":
+        return " to ".join(str(np.datetime64(int(days // 1), "D")) for days in (least, most))
+    return " to ".join(f"{x:,.0f}" if 1e4 <= abs(x) < 1e15 else f"{x:.5g}" for x in (least, most))

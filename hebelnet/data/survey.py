@@ -1,0 +1,65 @@
+"""One pass over a table's training rows, to learn its columns and to show them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from hebelnet.data.categories import Categories, Census
+from hebelnet.data.column_types import infer_type, looks_like_ids
+from hebelnet.data.columns import Columns
+from hebelnet.data.frames import as_table
+from hebelnet.data.overview import Overview
+from hebelnet.data.provider import Provider, each_block, read_rows, sample_of
+from hebelnet.data.scaling import Summary
+from hebelnet.data.table import Table, joined
+from hebelnet.errors import InputError, SettingError, listing
+
+REMEDY = "; if the column holds categories, say so under columns"
+
+
+def survey(
+    data: Provider, given: Mapping[str, str], drop: Collection[str]
+) -> tuple[Columns, Summary]:
+    """The columns that tell something, and a summary of their numbers, from which to scale them."""
+    width = len(as_table(read_rows(data, 0, 1).x).columns)
+    sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width)])
+    stated = sample.source.reading
+    types = _types(sample, given, drop)
+    columns = Columns(types, {}, {}, list(stated.missing or ()), stated.decimal, stated.date_format)
+    numbers = columns.numbers(sample, REMEDY)
+    summary, overview = Summary(numbers), Overview()
+    censuses = {name: Census() for name, kind in types.items() if kind == "category"}
+    for rows in each_block(data):
+        table = columns.table(rows.x)
+        summary.add(columns.numbers(table, REMEDY))
+        overview.count_targets(rows.y)
+        for name, census in censuses.items():
+            census.add(table, table.source.require([name])[0])
+
+    places, kept, categories = columns.places(), {}, {}
+    for name, kind in types.items():
+        if kind == "category":
+            own = Categories.fitted(name, censuses[name], sample.source.from_pandas)
+            overview.add_categories(name, censuses[name], own)
+            if any(own.values):
+                kept[name], categories[name] = kind, own
+            continue
+        i = places[name]
+        is_id = kind == "number" and looks_like_ids(name, numbers[:, i], summary.rows)
+        overview.add_numbers(name, kind, summary, i, is_id)
+        if summary.missing[i] < summary.rows:
+            kept[name] = kind
+    overview.show()
+    if not kept:
+        raise InputError(f"{sample.source.name} has no column to learn from")
+    summary.keep([i for i, name in enumerate(columns.owners()) if name in kept])
+    targets = {name: own.kind for name, own in overview.targets.items()}
+    return replace(columns, types=kept, categories=categories, target_types=targets), summary
+
+
+def _types(sample: Table, given: Mapping[str, str], drop: Collection[str]) -> dict[str, str]:
+    dropped = set(sample.source.named_by("drop", list(drop)))
+    stated = dict(zip(sample.source.named_by("columns", list(given)), given.values(), strict=True))
+    kept = [name for name in sample.columns if name not in dropped]
+    if idle := stated.keys() - kept:
+        raise SettingError(f"columns names {listing(idle)}, which is not an input", "columns")
+    return {name: stated.get(name) or infer_type(sample, name) for name in kept}

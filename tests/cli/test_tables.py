@@ -1,0 +1,345 @@
+"""From a config of a few lines and a raw file to scores and predictions."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import hebelnet as hn
+from hebelnet.cli.eval import main as evaluate
+from hebelnet.cli.predict import main as predict
+from hebelnet.cli.train import main as train
+from hebelnet.config.data import open_splits
+from hebelnet.config.schema import Draft
+from tests.tables import customers, everything, save, without
+from tests.toys import assert_same_weights, blobs
+
+ROOT = Path(__file__).parents[2]
+TRAIN, TEST = customers(200), customers(50, seed=1)
+CONFIG = """\
+data: {{train: train.csv, test: test.csv, batch_size: 25, {data}}}
+model: {{layers: [{{type: hidden, units: 16}}, {output}]}}
+optimizer: {{type: adamw, learning_rate: 0.03}}
+training: {{epochs: {epochs}, progress: false}}
+"""
+
+
+@pytest.fixture
+def run(cli):
+    """Trains into the folder `out`, and gives the command's result."""
+
+    def run(data="target: churn", *more, output="{type: softmax}", epochs=1, out="a", **files):
+        for name, columns in ({"train": TRAIN, "test": TEST} | files).items():
+            save(f"{name}.csv", columns)
+        Path("c.yaml").write_text(CONFIG.format(data=data, output=output, epochs=epochs), "utf-8")
+        return cli(train, "c.yaml", *more, "--out", out, "--device", "cpu")
+
+    return run
+
+
+@pytest.fixture
+def scores(cli):
+    def scores(*args, run="a"):
+        result = cli(evaluate, f"{run}/best.h5", *args, "--json", "--device", "cpu")
+        assert result.code == 0, result.err
+        return json.loads(result.out)
+
+    return scores
+
+
+@pytest.fixture
+def sheet(cli):
+    """What hebelnet-predict prints, by column."""
+
+    def sheet(data="test.csv", *args, run="a"):
+        result = cli(predict, f"{run}/best.h5", data, *args, "--device", "cpu")
+        assert result.code == 0, result.err
+        return {name: cells for name, *cells in zip(*csv.reader(io.StringIO(result.out)))}  # noqa: B905
+
+    return sheet
+
+
+def floats(cells):
+    return np.array(cells, float)
+
+
+def splits(data, columns=TRAIN):
+    """As the recipe gets them."""
+    save("train.csv", columns)
+    Path("c.yaml").write_text(f"data: {{train: train.csv, {data}}}")
+    return open_splits(Draft.read(Path("c.yaml")).resolve().data, 0, None)
+
+
+def test_the_three_commands_and_python_agree(run, scores, sheet):
+    shown = run(epochs=6).err
+    assert "task: classification of 'churn'" in shown
+    assert shown.count("3 values, one-hot") == 1
+    figures = json.loads(Path("a/metrics.json").read_text())["test"]
+    model = hn.load("a/best.h5")
+    assert figures == scores() == scores("test.csv") == model.evaluate(TEST)
+    assert figures["error"] < 0.15
+
+    columns = sheet()
+    assert list(columns) == ["prediction", "probability_no", "probability_yes"]
+    assert columns["prediction"] == model.predict(TEST).tolist()
+    assert np.mean(np.array(columns["prediction"]) != TEST["churn"]) == figures["error"]
+    assert floats(columns["probability_yes"]) == pytest.approx(model.predict_proba(TEST)[:, 1])
+
+
+def test_predictions_need_no_target_and_match_columns_by_name(cli, run, sheet):
+    run()
+    ids = [f"{i:03}" for i in range(50)]
+    turned = dict(reversed(without(TEST, "churn").items())) | {"id": ids}
+    assert sheet(save("new.csv", turned, delimiter=";"), "--id", "id") == {"id": ids} | sheet()
+    result = cli(predict, "a/best.h5", save("new.csv", without(TEST, "age")))
+    assert (result.code, result.out) == (2, "")
+    assert "no column 'age'" in result.err
+
+
+def test_many_blocks_keep_their_order_and_their_count_of_gaps(cli, run, monkeypatch):
+    run()
+    table = customers(400, seed=2) | {"id": range(400), "city": ["Lima", "Oslo", "", "Oslo"] * 100}
+    monkeypatch.setattr("hebelnet.data.csv_source.PIECE_BYTES", 2000)
+    monkeypatch.setattr("hebelnet.inference.BLOCK_ELEMENTS", 500)
+    args = "--id", "id", "--layer", 0, "-o", "p.tsv"
+    result = cli(predict, "a/best.h5", save("new.csv", table), *args)
+    assert "filled in: 100 in city" in result.err
+    assert "unknown: 100 in city" in result.err
+    written = np.loadtxt("p.tsv", skiprows=1, usecols=[0, *range(2, 20)])
+    model = hn.load("a/best.h5")
+    expected = np.c_[table["id"], model.predict_proba(table), model.activations(table, 0)]
+    np.testing.assert_allclose(written, expected, atol=1e-5)
+
+
+def test_a_failed_prediction_loses_nothing(cli, run):
+    run()
+    Path("p.csv").write_text("earlier")
+    bad = save("bad.csv", TEST | {"age": [*TEST["age"][1:], "old"]})
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    for args, words in [
+        ((bad, "-o", "p.csv"), "line 51"),
+        (("test.csv", "-o", "test.csv"), "would overwrite"),
+        (("test.csv", "-o", "none/p.csv"), "no folder"),
+        (("test.csv", "-o", "p.xlsx"), ".csv or .tsv"),
+        (("test.csv", "-o", "p.csv", "--id", "key"), "no column 'key'"),
+        (("test.csv", "-o", "p.csv", "--layer", 2), "--layer"),
+    ]:
+        result = cli(predict, "a/best.h5", *args)
+        assert result.code == 2
+        assert words in result.err
+    assert before == {path: path.read_bytes() for path in Path().glob("*.*")}
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [
+        ((3, 8), ("3", "8")),
+        (("-1", "+1"), ("-1", "1")),
+        (("010", "020"), ("010", "020")),
+        (("<script>", "=SUM(A1)"), ("<script>", "'=SUM(A1)")),
+        (("+A1", "@b"), ("'+A1", "'@b")),
+    ],
+)
+def test_labels_fit_alike_and_come_back_as_they_were_but_as_no_formula(run, sheet, labels, written):
+    run()
+    renamed = TRAIN | {"churn": [labels[label == "yes"] for label in TRAIN["churn"]]}
+    assert run(train=renamed, test=renamed, out="b").code == 0
+    assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"))
+    assert sheet(run="b")["prediction"] == [written[p == "yes"] for p in sheet()["prediction"]]
+
+
+def test_columns_called_no_and_010_stay_those_texts(run):
+    table = {"010": TRAIN["age"], "yes": TRAIN["spend"], "1e3": TRAIN["city"], "no": TRAIN["churn"]}
+    run("target: no, drop: [yes, 1e3], columns: {010: number}", train=table, test=table)
+    model = hn.load("a/best.h5")
+    assert (model.target_names, len(model.predict({"010": [30]}))) == (["no"], 1)
+
+
+@pytest.mark.parametrize("file", ["validation", "test"])
+def test_a_label_that_training_never_saw_is_named(run, file):
+    files = {"validation": TEST, file: TEST | {"churn": ["maybe", *TEST["churn"][1:]]}}
+    result = run("target: churn, validation: validation.csv", **files)
+    assert result.code == 2
+    assert f"in the {file} rows: found the label 'maybe'" in result.err
+
+
+@pytest.mark.slow
+def test_each_data_key_changes_the_run(run):
+    table = TRAIN | {"w": [1, 3] * 100, "city": ["unknown", *TRAIN["city"][1:]]}
+    keys = ["", "validation: 0.3", "validation: 0", "validation: test.csv", "split: random"]
+    keys += ["split: ordered", "group: age", "weights: w", "drop: age", "columns: {w: category}"]
+    keys += ["scale: robust", "scale: none", "whiten: zca", "whiten: pca", "shuffle: false"]
+    keys += ["whiten: pca, whiten_components: 3", "whiten: pca, whiten_eps: 1", "missing: unknown"]
+    losses = set()
+    for i, key in enumerate(keys):
+        assert run(f"target: churn, {key}", train=table, test=table, out=i).code == 0
+        losses.add(json.loads(Path(f"{i}/metrics.json").read_text())["test"]["loss"])
+    assert len(losses) == len(keys)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("", "Set data.target to one of the columns 'age'"),
+        ("target: chrun", "did you mean 'churn'"),
+        ("target: joined, task: regression", "classification with a softmax"),
+        ("target: churn, inputs: x", "inputs must be left out"),
+        ("target: churn, validation: 0, split: random", "split must be left out"),
+        ("target: churn, group: city, split: stratified", "random or ordered"),
+        ("target: churn, weights: city", "is not a number"),
+        ("target: churn, columns: {churn: date}", "number or category for a target"),
+        ("target: churn, columns: {city: number}", "column 'city'"),
+    ],
+)
+def test_a_bad_or_idle_key_is_refused(run, data, words):
+    result = run(data)
+    assert (result.code, Path("a").exists()) == (2, False)
+    assert words in result.err
+
+
+def test_class_weights_equal_row_weights(run, scores):
+    weighted = [t | {"w": [1 + 3 * (c == "yes") for c in t["churn"]]} for t in (TRAIN, TEST)]
+    run("target: churn, weights: w", train=weighted[0], test=weighted[1])
+    wrong = hn.load("a/best.h5").predict(TEST) != TEST["churn"]
+    assert scores()["error"] == pytest.approx(np.average(wrong, weights=weighted[1]["w"]))
+    run(output="{type: softmax, class_weights: {yes: 4}}", out="b")
+    assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"))
+    path = save("weighted.csv", weighted[1])
+    assert scores(path, "--weights", "w", run="b")["error"] == scores(path)["error"]
+
+
+def test_other_files_are_scored_with_trainings_markers_and_under_other_names(cli, run, scores):
+    run("target: spend, missing: -999", output="{type: regression}")
+    table = {name: [*cells, cells[0]] for name, cells in TEST.items()}
+    table["cost"] = [*table.pop("spend")[:-1], -999]
+    path = save("other.csv", table, "cp1252")
+    assert "--encoding" in cli(evaluate, "a/best.h5", path).err
+    args = path, "--encoding", "cp1252", "--target", "cost"
+    assert scores(*args) == pytest.approx(scores() | {"rows": 51})
+    assert "1 of the 51 rows" in cli(evaluate, "a/best.h5", *args).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "loss", ["squared", "absolute", "huber", "quantile, quantile: 0.9", "poisson", "gaussian"]
+)
+def test_each_regression_loss_in_the_targets_own_units(run, scores, sheet, loss):
+    run("target: spend", output=f"{{type: regression, loss: {loss}}}", epochs=8)
+    columns, true = sheet(), floats(TEST["spend"])
+    assert list(columns) == ["prediction", *["variance"] * (loss == "gaussian")]
+    errors = floats(columns["prediction"]) - true
+    figures = [scores()[name] for name in ("rmse", "mae", "r2")]
+    square = np.mean(errors**2)
+    assert figures == pytest.approx([square**0.5, abs(errors).mean(), 1 - square / true.var()])
+    assert np.mean(errors > 0) > 0.7 if "0.9" in loss else figures[2] > 0.8
+
+
+def test_several_numbers_and_several_labels_at_once(run, scores, sheet):
+    run("target: [spend, age]", output="{type: regression}")
+    errors = [floats(sheet()[f"prediction_{name}"]) - TEST[name] for name in ("spend", "age")]
+    assert scores()["rmse_by_target"] == pytest.approx(np.sqrt(np.mean(np.square(errors), axis=1)))
+
+    tables = [
+        t | {"rich": ["yes" if n > 5e4 else "no" for n in t["income"]]} for t in (TRAIN, TEST)
+    ]
+    run(
+        "target: [churn, rich]", output="{type: logistic}", train=tables[0], test=tables[1], out="b"
+    )
+    columns = sheet(run="b")
+    assert list(columns)[2:] == ["probability_churn", "probability_rich"]
+    wrong = [np.array(columns[f"prediction_{n}"]) != tables[1][n] for n in ("churn", "rich")]
+    assert scores(run="b")["error"] == pytest.approx(np.mean(wrong))
+
+
+def test_tasks_of_mixed_kinds_with_missing_labels(run, scores, sheet):
+    def gappy(table):
+        return table | {
+            name: [None if i % n == 0 else cell for i, cell in enumerate(table[name])]
+            for name, n in (("churn", 2), ("spend", 3))
+        }
+
+    heads = "[{type: softmax}, {type: regression}]"
+    output = f"{{type: multitask, heads: {heads}, task_weights: [1, 3]}}"
+    run("target: [churn, spend]", output=output, epochs=6, train=gappy(TRAIN), test=gappy(TEST))
+    columns, figures = sheet(), scores()
+    assert list(columns)[:2] == ["prediction_churn", "probability_churn_no"]
+    wrong = np.array(columns["prediction_churn"]) != TEST["churn"]
+    errors = (floats(columns["prediction_spend"]) - TEST["spend"])[np.arange(50) % 3 > 0]
+    assert figures["churn.error"] == pytest.approx(wrong[1::2].mean())
+    assert figures["spend.mae"] == pytest.approx(abs(errors).mean())
+    assert figures["loss"] == pytest.approx(figures["churn.loss"] + 3 * figures["spend.loss"])
+    assert figures["churn.auc"] > 0.9 < figures["spend.r2"]
+
+
+@pytest.mark.parametrize(
+    ("data", "task", "each"),
+    [
+        ("target: stars", "classification", "c"),
+        ("target: stars, task: regression", "regression", "c"),
+        ("target: [stars, spend]", "multitask", "cr"),
+        ("target: [stars, spend], columns: {stars: number}", "regression", "rr"),
+        ("target: [age, spend], columns: {age: category}", "multitask", "cr"),
+        ("target: [age, city], task: classification", "multitask", "cc"),
+    ],
+)
+def test_the_task_is_inferred_or_stated(cli, data, task, each):
+    found = splits(data, TRAIN | {"stars": [1, 2, 3, 4] * 50})
+    assert (found.task, "".join(own[0] for own in found.tasks.values())) == (task, each)
+
+
+def test_groups_stay_together_and_are_no_input(cli):
+    found = splits("target: churn, group: city, validation: 0.3")
+    training, held = (set(p.read_groups(0, len(p))) for p in (found.train, found.validation))
+    assert (len(training), len(held), training & held) == (2, 1, set())
+    assert "city" not in everything(found.train).x.columns
+
+
+def test_streamed_parquet_gives_the_model_that_a_resident_csv_does(run):
+    run("target: churn, shuffle: false")
+    pq.write_table(pa.table(TRAIN), "train.parquet", row_group_size=30)
+    run("target: churn, shuffle: false, stream: true", "data.train=train.parquet", out="b")
+    assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"), 1e-5)
+
+
+def test_array_files_train_and_predict_with_or_without_their_target(run, scores, sheet):
+    x, y = blobs(200)
+    for name, values in {"x": x, "y": y, "xy": np.c_[x, y]}.items():
+        np.save(name, values)
+    np.savez("both", x=x, y=y)
+    for out, file, data in ("a", "xy.npy", "target: -1"), ("b", "both.npz", ""):
+        assert run(data, f"data.train={file}", f"data.test={file}", out=out).code == 0
+    assert scores()["loss"] == scores(run="b")["loss"]
+    assert scores("x.npy", "--labels", "y.npy", run="b") == scores(run="b")
+    assert sheet("xy.npy") == sheet("x.npy") == sheet("both.npz", run="b")
+
+
+@pytest.mark.slow
+def test_the_shipped_example(cli, scores, sheet):
+    assert cli(train, ROOT / "configs/penguins.yaml", "--out", "a").code == 0
+    assert scores()["error"] < 0.06
+    assert len(sheet(ROOT / "configs/penguins/test.csv")["prediction"]) == 68
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "target", "metric", "worst"),
+    [
+        ("adult", "income", "error", 0.17),
+        ("california", "median_house_value", "rmse", 75_000),
+        ("letter", "lettr", "error", 0.4),
+        ("yeast", [f"Class{i}" for i in range(1, 15)], "error", 0.25),
+    ],
+)
+def test_the_public_tables(cli, scores, sheet, shared_data, name, target, metric, worst):
+    test = shared_data(f"tables/{name}") / "test.csv.gz"
+    data = {"train": str(test.with_name("train.csv.gz")), "target": target}
+    Path("c.yaml").write_text(json.dumps({"data": data, "training": {"epochs": 2}}))
+    assert cli(train, "c.yaml", "--out", "a").code == 0
+    figures = scores(test)
+    assert figures[metric] < worst
+    assert {len(cells) for cells in sheet(test).values()} == {figures["rows"]}

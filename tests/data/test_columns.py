@@ -1,0 +1,157 @@
+"""What a table's columns are taken for, and the numbers that they become."""
+
+import datetime
+import logging
+
+import numpy as np
+import pytest
+
+from hebelnet.data import DataProvider, FileProvider, Preprocessing
+from hebelnet.errors import InputError
+from tests.tables import customers, everything, fitted, save
+
+
+def types_of(preprocessing):
+    return preprocessing.state()["table"]["types"]
+
+
+def values_of(preprocessing, name):
+    return preprocessing.state()["table"]["categories"][name]["values"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["1", "2.5", "-3e2", "NA", "n/a", "?", "", "\N{MINUS SIGN}4"], "number"),
+        (["2", "3", "4", "5more"] * 2, "category"),
+        (["007", "12", "300"], "category"),
+        (["yes", "no"], "category"),
+        ([True, False, None], "category"),
+        (["2024-01-31", "2024-02-01T10:30:00+01:00", ""], "date"),
+        (["31 Jan 2024", "1 Feb 2024"], "date"),
+        ([datetime.datetime(2024, 1, 1, 12), None], "date"),
+    ],
+)
+def test_types_are_inferred(cells, kind):
+    assert types_of(fitted({"a": cells})) == {"a": kind}
+
+
+def test_the_layout_of_an_encoded_row():
+    many = [f"v{i:02}" for i in range(20)]
+    table = {"n": [1, 3, None, 3, 1] * 8, "few": ["b", "a", "", "a"] * 10, "many": many * 2}
+    preprocessing = fitted(table)
+    rows = preprocessing.encode({"many": ["v00", "v19"], "few": ["b", None], "n": [4, None]})
+    assert rows.tolist() == [[2, 0, 0, 0, 1, 1], [0, 1, 1, 0, 0, 20]]
+    assert (preprocessing.width, preprocessing.embedding_sizes) == (6, [21])
+
+
+def test_na_and_007_stay_text_where_the_column_is_text(tmp_path):
+    table = {"country": ["NA", "DE", "NA", ""], "agent": ["007", "7", "07", "007"]}
+    preprocessing = fitted(FileProvider(save(tmp_path / "t.csv", table)))
+    assert values_of(preprocessing, "country") == [None, "DE", "NA"]
+    assert values_of(preprocessing, "agent") == ["007", "07", "7"]
+
+
+def test_what_pandas_has_made_of_them_is_matched_or_refused(tmp_path):
+    pd = pytest.importorskip("pandas")
+    path = save(tmp_path / "t.csv", {"country": ["NA", "DE"], "agent": ["007", "012"]})
+    data = FileProvider(path)
+    preprocessing = fitted(data)
+    with pytest.raises(InputError, match="keep_default_na"):
+        preprocessing.encode(pd.read_csv(path))
+    frame = pd.read_csv(path, keep_default_na=False)
+    assert frame["agent"].tolist() == [7, 12]
+    assert np.array_equal(preprocessing.encode(frame), preprocessing.encode(everything(data).x))
+
+
+def test_unseen_categories_and_empty_cells_are_finite_and_counted(caplog):
+    preprocessing = fitted({"n": [1, 2, 9], "c": ["a", "b", "a"]})
+    rows = preprocessing.encode({"n": [None, 2, None], "c": ["z", None, "A "]})
+    assert rows[0, 0] == rows[1, 0] == rows[2, 0]  # the median
+    assert rows[:, 1:].tolist() == [[0, 0], [0, 0], [1, 0]]
+    preprocessing.report()
+    filled, unseen = caplog.messages
+    assert filled.endswith("filled in: 2 in n, 1 in c")
+    assert unseen.endswith("unknown: 1 in c")
+
+
+def test_columns_match_by_name_and_a_missing_one_is_named():
+    preprocessing = fitted({"age": [20, 40], "daily dose": [1, 3]})
+    rows = preprocessing.encode({"Daily_Dose": [3], "AGE ": [20], "id": ["x"]})
+    assert rows.tolist() == preprocessing.encode([[20, 3]]).tolist() == [[-1, 1]]
+    with pytest.raises(InputError, match="no column 'daily dose', which the model needs"):
+        preprocessing.encode({"age": [20], "id": [1]})
+
+
+def test_types_can_be_stated_and_columns_dropped():
+    table = {"zip": [10115, 80331], "code": ["01", "02"], "note": [[1], [2]]}
+    preprocessing = fitted(table, columns={"ZIP": "category", "code": "number"}, drop=["note"])
+    assert types_of(preprocessing) == {"zip": "category", "code": "number"}
+    assert preprocessing.encode({"zip": ["80331.0"], "code": [1]}).tolist() == [[-1, 0, 1]]
+    with pytest.raises(InputError, match="neither numbers, text nor dates"):
+        fitted(table)
+    with pytest.raises(InputError, match=r"which drop names.*did you mean 'note'"):
+        fitted(table, drop=["noet"])
+    with pytest.raises(InputError, match="not an input"):
+        fitted(table, drop=["note"], columns={"note": "date"})
+
+
+def test_the_overview_and_its_warnings(caplog):
+    caplog.set_level(logging.INFO)
+    table = customers(40) | {"row": range(40), "mail": [f"{i}@a" for i in range(40)]}
+    table |= {"void": [None] * 40, "churn": ["yes", "no", "NA", None] * 10}
+    preprocessing = fitted(DataProvider(table, target="churn"))
+    shown, *warnings = caplog.messages
+    lines = {line.split()[0]: " ".join(line.split()[1:]) for line in shown.splitlines()}
+    assert lines["age"] == f"number 0 {min(table['age'])} to {max(table['age'])}"
+    assert lines["joined"] == f"date 0 {min(table['joined'])} to {max(table['joined'])}"
+    assert lines["city"] == "category 0 3 values, one-hot"
+    assert lines["mail"] == "category 0 left out: no value repeats"
+    assert lines["void"] == "number 40 left out: empty"
+    assert lines["churn"] == "target 10 'NA', 'no', 'yes'"
+    assert [warning.split("'")[1] for warning in warnings] == ["row", "mail", "NA"]
+    assert not {"mail", "void"} & types_of(preprocessing).keys()
+
+
+def test_a_wide_table_is_shown_in_short(caplog):
+    caplog.set_level(logging.INFO)
+    fitted({f"x{i}": [0.5, i] for i in range(100)} | {"kind": ["a", "b"]})
+    lines = caplog.messages[0].splitlines()
+    assert (len(lines), lines[-1]) == (14, "and 89 more of type number")
+    assert lines[-2].startswith("kind")
+
+
+def test_what_was_stated_of_training_settles_what_later_rows_leave_open(tmp_path):
+    table = {"n": ["1.500", "500", "-999"], "day": ["01/02/2024", "05/03/2024", "02/02/2024"]}
+    stated = {"decimal": ",", "date_format": "%d/%m/%Y", "missing": -999}
+    preprocessing = fitted(FileProvider(save(tmp_path / "t.csv", table, delimiter=";"), **stated))
+    preprocessing = Preprocessing.from_state(preprocessing.state())
+    typed = {"n": [1500, np.nan], "day": [datetime.date(2024, 2, 1), datetime.date(2024, 1, 13)]}
+    for later in (
+        {"n": ["1.500", "-999"], "day": ["01/02/2024", "13/01/2024"], "other": ["0,5", "1"]},
+        {"n": [1500.0, -999.0], "day": ["02/01/2024", "01/13/2024"]},
+    ):
+        assert np.array_equal(preprocessing.encode(later), preprocessing.encode(typed))
+    first = preprocessing.encode({"n": ["1500"], "day": ["01/02/2024"]})
+    assert np.array_equal(first, preprocessing.encode(typed)[:1])
+
+
+def test_a_date_gives_its_time_and_its_place_in_the_week():
+    days = np.arange("2024-01-01", "2024-01-29", dtype="datetime64[D]")
+    rows = fitted({"day": days}, "none").encode({"day": ["2024-01-01", "Jan 8, 2024 6:00 PM"]})
+    assert rows[:, 0].tolist() == [19723, 19730.75]
+    week = 2 * np.pi * np.array([19723, 19730.75]) / 7
+    np.testing.assert_allclose(rows[:, [2, 5]].T, [np.sin(week), np.cos(week)], atol=1e-6)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_frames_equal_the_file(tmp_path, library):
+    module = pytest.importorskip(library)
+    table = customers()
+    table["age"][3] = table["city"][4] = table["joined"][5] = table["churn"][6] = None
+    frame = (module.table if library == "pyarrow" else module.DataFrame)(table)
+    file = FileProvider(save(tmp_path / "t.csv", table), "churn")
+    expected = fitted(file).encode(everything(file).x)
+    for data in DataProvider(frame, target="churn"), DataProvider(frame, {"churn": frame["churn"]}):
+        assert np.array_equal(fitted(data).encode(frame), expected)
+        assert everything(data).y["churn"].tolist() == table["churn"]

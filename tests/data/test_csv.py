@@ -1,0 +1,178 @@
+import csv
+import gzip
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hebelnet.data import FileProvider
+from hebelnet.errors import InputError
+from tests.tables import customers, encoded, everything, save
+
+TABLE = customers(30)
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    path = save(tmp_path_factory.mktemp("csv") / "clean.csv", TABLE)
+    return path.read_text("utf-8"), encoded(path, "churn")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, target=None, name="t.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return encoded(tmp_path / name, target, **options)
+
+    return read
+
+
+def on_header(change):
+    return lambda text: change(text.partition("\n")[0]) + "\n" + text.partition("\n")[2]
+
+
+EDITS = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "no last line end": str.rstrip,
+    "blank rows": lambda text: text.replace("\n", "\n\n  \n,,,,,\n", 3),
+    "title": lambda text: "Customers, by region\n\n" + text,
+    "padded title": lambda text: "Customers,,,,,\nExported,2024-05-01,,,,\n,,,,,\n" + text,
+    "Excel's sep line": lambda text: "sep=,\n" + text,
+    "capitals": on_header(str.upper),
+    "spaces in the header": on_header(lambda line: line.replace(",", " , ")),
+    "spaces after commas": lambda text: re.sub(",(?! )", ", ", text),
+    "comma at each line's end": lambda text: text.replace("\n", ",\n"),
+    "decomposed accents": lambda text: text.replace("ö", "o\u0308"),
+    "day first": lambda text: re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3.\2.\1", text),
+    "month first": lambda text: re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\2/\3/\1", text),
+    "thousands": lambda text: re.sub(r"(\d+)(\d{3}\.\d+)", r'"\1,\2"', text),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_file_as_people_save_it_equals_a_clean_one(read, clean, edit):
+    assert EDITS[edit](clean[0]) != clean[0]
+    assert read(EDITS[edit](clean[0]), "churn") == clean[1]
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_other_delimiters_with_decimal_commas(tmp_path, clean, delimiter, quoting):
+    german = {
+        name: [f"{value:_}".replace(".", ",").replace("_", ".") for value in TABLE[name]]
+        for name in ("income", "spend")
+    }
+    path = save(tmp_path / "t.txt", TABLE | german, delimiter=delimiter, quoting=quoting)
+    assert encoded(path, "churn") == clean[1]
+
+
+def test_gzip_and_every_cut_of_it(read, clean):
+    packed = gzip.compress(clean[0].encode())
+    assert read(packed, "churn", "t.CSV.GZ") == clean[1]
+    for cut in range(1, len(packed), 41):
+        with pytest.raises(InputError, match="cut short"):
+            read(packed[:-cut], "churn", "t.csv.gz")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_a_key_that_the_error_names(read, clean, encoding):
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        read(clean[0].encode(encoding), "churn")
+    assert read(clean[0].encode(encoding), "churn", encoding=encoding) == clean[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value", "expected"),
+    [
+        ("a;y\n1;1.234\n2;2.500\n", "decimal", ",", [1234, 2500]),
+        ("a;y\n1;1.234\n2;2.500\n", "decimal", ".", [1.234, 2.5]),
+        ('a,y\n1,"1,234"\n2,5\n', "decimal", ".", [1234, 5]),
+    ],
+)
+def test_an_ambiguous_number_names_the_key_that_settles_it(read, text, key, value, expected):
+    with pytest.raises(InputError, match=rf"line 2.*'y'.*data\.{key}"):
+        read(text, "y")
+    assert read(text, "y", **{key: value})[1] == [expected]
+
+
+def test_an_ambiguous_date_names_the_key_that_settles_it(read):
+    text = "day\n01/02/2024\n03/02/2024\n10/04/2024\n"
+    with pytest.raises(InputError, match=r"day first or month first.*data\.date_format"):
+        read(text)
+    assert read(text, date_format="%d/%m/%Y") == read("day\n2024-02-01\n2024-02-03\n2024-04-10\n")
+
+
+def test_without_a_header_the_columns_are_numbered(read):
+    with pytest.raises(InputError, match=r"data\.header"):
+        read("5,1.5,0\n6,2.5,1\n")
+    assert read("5,1.5,0\n6,2.5,1\n", 2, header=0) == ([[-1, -1], [1, 1]], [[0, 1]])
+    assert read("a,b\n\nx,y\n1,0\n3,1\n", "y", header=3) == ([[-1], [1]], [[0, 1]])
+    assert read("x   y\n1  0\n3 1\n", "y", delimiter=" ") == ([[-1], [1]], [[0, 1]])
+
+
+GOOD = "a,b,y\n" + "".join(f"{i % 7},{i / 8},{i % 2}\n" for i in range(1000))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (GOOD + "1,2,0,4\n", "line 1002: 4 cells, but the table has 3"),
+        (GOOD + "1,2", "line 1002: 2 cells"),
+        ("\ntitle\n" + GOOD + "\n\n1\n", "line 1006: 1 cells"),
+        (GOOD + '1,2,"0\n1,2,1\n', "line 1002: a quote is not closed"),
+        (GOOD + "1,oops,0\n", r"row 1001 \(line 1002\), column 'b': 'oops' is not a number"),
+        (GOOD + "1,inf,0\n", r"line 1002\), column 'b': 'inf' is not a finite"),
+        (GOOD + "1,1e39,0\n", "'1e39' is not a finite"),
+        (GOOD + "1,2,maybe\n", "column 'y': 'maybe'.*set task to classification"),
+        (GOOD + "Total,62437.5,500\n", "the last row begins with 'Total'"),
+        (GOOD + GOOD, r"line 1002\), column '.': '.' is not a number"),
+        ("a,b,y\n1,2,no,\n3,4,yes,\n", "line 2: 4 cells, but the table has 3"),
+        ("a,y\n" + "".join(f"${i}.50,1\n" for i in range(30)), r"'\$0.50' is not a number"),
+        ("a,a,y\n1,2,0\n", "several columns called 'a'"),
+        ("a,b,z\n1,2,0\n", "no column 'y'.*its columns are 'a', 'b', 'z'"),
+        ("a,b,y\n", "a header, but no rows"),
+        ("a,b,y", "a header, but no rows"),
+        ("a,b,y\n,,\n", "a header, but no rows"),
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
+    ],
+    ids=lambda value: None if len(value) < 50 else str(len(value)),
+)
+def test_bad_files_are_refused_with_the_place(read, content, words):
+    with pytest.raises(InputError, match=words):
+        read(content, "y")
+
+
+def test_a_file_in_many_pieces_on_the_disk_gives_the_same_rows(tmp_path, monkeypatch):
+    path = save(tmp_path / "t.csv", customers(300))
+    whole = encoded(path, "churn")
+    monkeypatch.setattr("hebelnet.data.csv_source.PIECE_BYTES", 1000)
+    monkeypatch.setattr("hebelnet.data.pieces.SPOOL_BYTES", 1000)
+    assert len(FileProvider(path).blocks(1)) > 10
+    assert encoded(path, "churn") == whole
+
+
+@settings(max_examples=40)
+@given(st.lists(st.text("ab1 ,;\"\n\té'=", max_size=5), min_size=3, max_size=8))
+def test_any_cell_that_a_csv_writer_saves_is_read_back(tmp_path_factory, cells):
+    columns = {"n": range(len(cells)), "text": ["x" + cell for cell in cells], "m": cells}
+    path = save(tmp_path_factory.getbasetemp() / "cells.csv", columns)
+    table = everything(FileProvider(path, delimiter=",", header=1)).x
+    assert table.verbatim("text").to_pylist() == columns["text"]
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from([*'a1.,;"\n\r\0 -', "y,x\n", "\n1,2", "é", "NA"]), max_size=12))
+def test_any_content_gives_finite_rows_or_a_message(tmp_path_factory, parts):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes("".join(parts).encode())
+    try:
+        rows, _ = encoded(path)
+    except InputError:
+        return
+    assert rows
+    assert all(abs(value) < 100 for row in rows for value in row)
