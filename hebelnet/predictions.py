@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from hebelnet import pooling
 from hebelnet.data import Provider
 from hebelnet.data.provider import is_table
+from hebelnet.ensemble import Ensemble, EnsembleRunner
 from hebelnet.errors import InputError, require, require_count
-from hebelnet.inference import checked
+from hebelnet.inference import Runner, checked
 from hebelnet.layers import MultitaskTopLayer
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
@@ -22,6 +24,7 @@ def prediction_blocks(
 ) -> Iterator[dict[str, np.ndarray]]:
     """The input's columns `ids`, the predictions, and the activations of `layers[layer]`."""
     if layer is not None:
+        require(not isinstance(model, Ensemble), "--layer", layer, "left out for an ensemble")
         require_count("--layer", layer, least=-len(model.layers), below=len(model.layers))
         depth = layer % len(model.layers) + 1 + (model._embedding is not None)
     runner = model._runner(data, device)
@@ -30,8 +33,9 @@ def prediction_blocks(
         for start in range(0, len(x), runner.rows):
             part = slice(start, start + runner.rows)
             columns = [(name, values[part]) for name, values in copied]
-            z = checked(runner.outputs(x[part]), rows.start + start)
-            columns += _outputs(model._output, z, model.target_names)
+            z, spread = _outputs(runner, x[part])
+            z = checked(z, rows.start + start)
+            columns += output_columns(model._output, z, model.target_names, spread)
             if layer is not None:
                 activations = runner.outputs(x[part], depth)
                 columns += [(f"activation_{i}", a) for i, a in enumerate(activations.T)]
@@ -51,23 +55,37 @@ def _copied(x: Any, ids: Sequence[str]) -> Columns:
         yield name, np.asarray(x.verbatim(name))
 
 
-def _outputs(output: OutputLayer, z: np.ndarray, targets: Sequence[str]) -> Columns:
+def _outputs(runner: Runner, x: np.ndarray) -> tuple[np.ndarray, Any]:
+    """z, and an ensemble's spread."""
+    if not isinstance(runner, EnsembleRunner):
+        return runner.outputs(x), None
+    each = runner.each_output(x)
+    with np.errstate(all="ignore"):  # the caller names the rows that overflow
+        return pooling.pooled(runner.heads, each), pooling.spread(runner.heads, each)
+
+
+def output_columns(
+    output: OutputLayer, z: np.ndarray, targets: Sequence[str], spread: Any = None
+) -> Columns:
+    """Task by task: predictions, probabilities or variances, and the `spread` of an ensemble."""
     if not isinstance(output, MultitaskTopLayer):
-        yield from _head(output, z, targets, "")
+        yield from _head(output, z, targets, "", spread)
         return
     parts = np.split(z, np.cumsum(output.widths)[:-1], axis=1)
     for task, names, head, own in zip(output.names, output.tasks, output.heads, parts, strict=True):
-        yield from _head(head, own, names, f"_{task}")
+        yield from _head(head, own, names, f"_{task}", spread and spread[task])
 
 
-def _head(head: OutputLayer, z: np.ndarray, targets: Sequence[str], task: str) -> Columns:
+def _head(
+    head: OutputLayer, z: np.ndarray, targets: Sequence[str], task: str, spread: Any
+) -> Columns:
     """With several columns, each is named by its target, or else by its number."""
     predicted = np.asarray(head.predict(z)).reshape(len(z), -1)
     width = predicted.shape[1]
     named = len(targets) == width
     suffixes = [f"_{name}" for name in targets] if named else [f"{task}_{i}" for i in range(width)]
     suffixes = [task] if width == 1 else suffixes
-    results = [("prediction", suffixes, predicted)]
+    results, labels = [("prediction", suffixes, predicted)], suffixes
     with suppress(InputError):  # not every head has probabilities, or a variance
         chances = head.probabilities(z)
         classes = getattr(head, "classes", range(chances.shape[1]))
@@ -76,5 +94,7 @@ def _head(head: OutputLayer, z: np.ndarray, targets: Sequence[str], task: str) -
         results.append(("probability", labels, chances))
     with suppress(InputError):
         results.append(("variance", suffixes, head.variance(z).reshape(len(z), -1)))
+    if spread is not None:  # of each probability, or else of each prediction
+        results.append(("spread", labels, spread.reshape(len(z), -1)))
     for kind, endings, values in results:
         yield from ((kind + end, column) for end, column in zip(endings, values.T, strict=True))

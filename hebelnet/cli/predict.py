@@ -42,10 +42,10 @@ def command(
     plugins: Plugins = None,
 ) -> None:
     """Write a row of predictions for each row of DATA, in the same order."""
-    from hebelnet.cli.sheet import write_sheet, writing  # here, so that --help answers at once
-    from hebelnet.config.rows import open_rows
+    from hebelnet.config.rows import open_rows  # here, so that --help answers at once
     from hebelnet.config.schema import stored_data_config
     from hebelnet.predictions import prediction_blocks
+    from hebelnet.sheet import write_sheet, writing
 
     for path in checkpoint, Path(data):
         if output and output.exists() and path.exists() and output.samefile(path):

@@ -80,8 +80,8 @@ class DataConfig(Section):
         elif self.validation and self.dataset:
             require(False, "validation", str(self.validation), "a fraction for a named set")
         drawn = self.validated and isinstance(self.validation, float | None)
-        for key, value in ("split", self.split), ("group", self.group):
-            require(drawn or not value, key, value, "left out unless validation is a fraction")
+        ok = drawn or not self.split
+        require(ok, "split", self.split, "left out unless validation is a fraction")
         ok = not (self.group and self.split == "stratified")
         require(ok, "split", self.split, "random or ordered when there is a group")
         ok = self.validated or "validation" not in self.parts[::2]

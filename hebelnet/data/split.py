@@ -46,7 +46,7 @@ def hold_out(
         for i in np.flatnonzero(_evenly(len(blocks), round(validation * len(blocks)), rng)):
             held[slice(*blocks[i])] = True
     else:
-        held = _stratified(list(_strata(data)) if split == "stratified" else [], held, wanted, rng)
+        held = _stratified(list(strata(data)) if split == "stratified" else [], held, wanted, rng)
     if held.all() or not held.any():
         raise InputError(
             f"validation: {validation} of {len(data):,} rows leaves one part empty; use another "
@@ -66,11 +66,11 @@ def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:
 
 
 def _stratified(
-    strata: list[np.ndarray], held: np.ndarray, wanted: int, rng: np.random.Generator
+    columns: list[np.ndarray], held: np.ndarray, wanted: int, rng: np.random.Generator
 ) -> np.ndarray:
-    order = np.lexsort([rng.permutation(len(held)), *strata])
+    order = np.lexsort([rng.permutation(len(held)), *columns])
     held[order] = _evenly(len(held), wanted, rng)
-    for codes in strata:  # training must see every class, however rare
+    for codes in columns:  # training must see every class, however rare
         first = np.unique(codes, return_index=True)[1]
         held[first[np.bincount(codes, ~held) == 0]] = False
     return held
@@ -82,7 +82,7 @@ def _evenly(total: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
     return chosen
 
 
-def _strata(data: Provider) -> Iterator[np.ndarray]:
+def strata(data: Provider) -> Iterator[np.ndarray]:
     """For each target column, each row's class or tenth."""
     blocks = [data.read_targets(*block) for block in data.blocks(READ_ROWS)]
     columns = []
@@ -96,11 +96,11 @@ def _strata(data: Provider) -> Iterator[np.ndarray]:
             known = np.unique(y[~np.isnan(y)])
             if len(known) > min(MAX_STRATA, len(y) // 4 + 10) or (known % 1).any():
                 y = np.searchsorted(np.nanquantile(y, np.arange(1, 10) / 10), y)
-        yield _numbered([y])
+        yield numbered([y])
 
 
 def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> np.ndarray:
-    groups = _numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
+    groups = numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
     sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise InputError("all rows are in one group, so none can be held out for validation")
@@ -109,7 +109,7 @@ def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> n
     return np.isin(groups, order[:count])
 
 
-def _numbered(blocks: Iterable[Any]) -> np.ndarray:
+def numbered(blocks: Iterable[Any]) -> np.ndarray:
     """Numbers by first appearance, so that renaming the labels gives the same split."""
     seen: dict[Any, int] = {}
     parts = [

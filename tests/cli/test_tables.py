@@ -16,6 +16,7 @@ from hebelnet.cli.predict import main as predict
 from hebelnet.cli.train import main as train
 from hebelnet.config.data import open_splits
 from hebelnet.config.schema import Draft
+from hebelnet.ensemble import Ensemble
 from tests.tables import customers, everything, save, without
 from tests.toys import assert_same_weights, blobs
 
@@ -116,6 +117,17 @@ def test_many_blocks_keep_their_order_and_their_count_of_gaps(cli, run, monkeypa
     np.testing.assert_allclose(written, expected, atol=1e-5)
 
 
+def test_an_ensemble_also_writes_its_spread(cli, run, sheet):
+    run()
+    run("target: churn", "seed=1", out="b")
+    members = [hn.load(f"{folder}/best.h5") for folder in "ab"]
+    Ensemble(members).save("a/best.h5")
+    chances, columns = [own.predict_proba(TEST)[:, 1] for own in members], sheet()
+    assert floats(columns["probability_yes"]) == pytest.approx(np.mean(chances, axis=0), abs=1e-6)
+    assert floats(columns["spread_yes"]) == pytest.approx(np.std(chances, axis=0), abs=1e-6)
+    assert cli(predict, "a/best.h5", "test.csv", "--layer", 0).code == 2
+
+
 def test_a_failed_prediction_loses_nothing(cli, run):
     run()
     Path("p.csv").write_text("earlier")
@@ -170,16 +182,16 @@ def test_a_label_that_training_never_saw_is_named(run, file):
 
 @pytest.mark.slow
 def test_each_data_key_changes_the_run(run):
-    table = TRAIN | {"w": [1, 3] * 100, "city": ["unknown", *TRAIN["city"][1:]]}
+    table = TRAIN | {"w": [1, 3] * 100, "city": ["unknown"] * 9 + TRAIN["city"][9:]}
     keys = ["", "validation: 0.3", "validation: 0", "validation: test.csv", "split: random"]
     keys += ["split: ordered", "group: age", "weights: w", "drop: age", "columns: {w: category}"]
     keys += ["scale: robust", "scale: none", "whiten: zca", "whiten: pca", "shuffle: false"]
     keys += ["whiten: pca, whiten_components: 3", "whiten: pca, whiten_eps: 1", "missing: unknown"]
-    losses = set()
+    histories = set()
     for i, key in enumerate(keys):
         assert run(f"target: churn, {key}", train=table, test=table, out=i).code == 0
-        losses.add(json.loads(Path(f"{i}/metrics.json").read_text())["test"]["loss"])
-    assert len(losses) == len(keys)
+        histories.add(Path(f"{i}/history.csv").read_text())
+    assert len(histories) == len(keys)
 
 
 @pytest.mark.parametrize(
