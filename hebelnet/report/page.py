@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hebelnet.data import Provider
+from hebelnet.ensemble import members_of
 from hebelnet.files import PathLike, replacing
 from hebelnet.inference import Scored
 from hebelnet.layers import LinearRegressionLayer, LogisticLayer, SoftmaxLayer
@@ -43,7 +44,7 @@ def write_report(
     """
     scored = rows if isinstance(rows, Scored) else model._runner(rows, None).scored()
     scores = scores or scored.metrics()
-    first, *others = getattr(model, "members", [model])
+    first, *others = members_of(model)
     tasks, lines = list(tasks_of(scored)), first._outline()
     facts = [
         model.metadata.get("dataset"),

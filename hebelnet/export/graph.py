@@ -1,0 +1,140 @@
+"""Writing an ONNX graph as array code: each operation on a `Value` becomes a node."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from hebelnet.errors import InputError, requiring_extra
+
+with requiring_extra("onnx", "exporting"):
+    import onnx
+    from onnx import helper, numpy_helper
+
+OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8  # those of 2022, which runtimes have caught up on
+MOST_BYTES = 2**31 - 2**24  # a protocol buffer holds 2 GB
+OPERATORS = {
+    **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul"},
+    **{"negative": "Neg", "maximum": "Max", "minimum": "Min", "floor": "Floor", "sqrt": "Sqrt"},
+    **{"exp": "Exp", "tanh": "Tanh", "sin": "Sin", "cos": "Cos"},
+    **{"equal": "Equal", "greater": "Greater", "isnan": "IsNaN"},
+}
+GIVEN_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["Equal", "Greater", "IsNaN"], bool),
+    **dict.fromkeys(["ArgMax", "LabelEncoder"], np.int64),
+}
+Shape = Sequence[int | str]
+_ages = itertools.count()
+
+
+class Value(NDArrayOperatorsMixin):
+    """The result of the operator `op`. Its first axis is the rows, unless it is transposed."""
+
+    def __init__(self, op: str, inputs: Sequence[Any], dtype: Any, **attributes: Any) -> None:
+        self.op, self.inputs, self.attributes = op, inputs, attributes
+        self.dtype, self.age = np.dtype(dtype), next(_ages)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **_: Any) -> "Value":
+        typed = [a if isinstance(a, Value) else np.asarray(a, self.dtype) for a in args]
+        return node(OPERATORS[ufunc.__name__], *typed)
+
+    def astype(self, dtype: Any) -> "Value":
+        return self if dtype == self.dtype else Value("Cast", [self], dtype, to=_type(dtype))
+
+    def columns(self, start: int, stop: int = 2**62) -> "Value":
+        return node("Slice", self, [start], [stop], [1])
+
+    def column(self, index: int) -> "Value":
+        return node("Gather", self, index, axis=1)
+
+    def with_axis(self, axis: int = 1) -> "Value":
+        return node("Unsqueeze", self, [axis])
+
+
+def node(op: str, *inputs: Any, **attributes: Any) -> Value:
+    """Inputs that are not values are constants. Floats among them take the type of the result."""
+    data = inputs[op == "Where" :]
+    first = data[0] if op == "Gather" else next(a for a in data if isinstance(a, Value))
+    given = [a if isinstance(a, Value) else np.asarray(a) for a in inputs]
+    typed = [
+        a.astype(first.dtype, copy=False)
+        if isinstance(a, np.ndarray) and a.dtype.kind == "f"
+        else a
+        for a in given
+    ]
+    return Value(op, typed, GIVEN_TYPES.get(op, first.dtype), **attributes)
+
+
+def joined(op: str, values: Sequence[Value], **attributes: Any) -> Value:
+    """For operators of any number of inputs, where one input needs no node."""
+    return node(op, *values, **attributes) if len(values) > 1 else values[0]
+
+
+def side_by_side(values: Sequence[Value]) -> Value:
+    return joined("Concat", values, axis=1)
+
+
+def mean(values: Sequence[Value]) -> Value:
+    total = joined("Sum", values)  # ONNX Runtime has Mean only for float32
+    result: Value = total / len(values) if len(values) > 1 else total
+    return result
+
+
+def serialized(
+    inputs: Mapping[str, tuple[Value, Shape]],
+    outputs: Mapping[str, tuple[Value, Shape]],
+    metadata: Mapping[str, str],
+) -> bytes:
+    """The model that computes `outputs`. Values that none of them needs are left out."""
+    names = {id(value): name for name, (value, _) in inputs.items()}
+    unused = (n for i in itertools.count() if (n := f"_{i}") not in inputs and n not in outputs)
+    nodes, constants = [], []
+    for value in _needed([value for value, _ in outputs.values()]):
+        if id(value) in names:
+            continue
+        for given in value.inputs:
+            if id(given) not in names:  # by identity, so that shared weights are stored once
+                names[id(given)] = next(unused)
+                constants.append((given, names[id(given)]))
+        names[id(value)] = next(unused)
+        domain = "ai.onnx.ml" if value.op == "LabelEncoder" else ""
+        ends = [names[id(given)] for given in value.inputs], [names[id(value)]]
+        if value.op == "TopK":
+            ends[1].append(next(unused))  # for the indices, which it must give as well
+        nodes.append(helper.make_node(value.op, *ends, domain=domain, **value.attributes))
+    nodes += [helper.make_node("Identity", [names[id(v)]], [n]) for n, (v, _) in outputs.items()]
+    if (size := sum(array.nbytes for array, _ in constants)) > MOST_BYTES:
+        raise InputError(f"the weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2")
+
+    declared = [
+        [helper.make_tensor_value_info(n, _type(v.dtype), shape) for n, (v, shape) in side.items()]
+        for side in (inputs, outputs)
+    ]
+    weights = [numpy_helper.from_array(array, name) for array, name in constants]
+    domains = {"", *(own.domain for own in nodes)}
+    model = helper.make_model(
+        helper.make_graph(nodes, "hebelnet", *declared, weights),
+        opset_imports=[helper.make_opsetid(d, n) for d, n in OPSETS.items() if d in domains],
+        ir_version=IR_VERSION,
+        producer_name="hebelnet",
+    )
+    helper.set_model_props(model, dict(metadata))
+    content: bytes = model.SerializeToString()
+    onnx.checker.check_model(content, full_check=True)
+    return content
+
+
+def _needed(outputs: list[Value]) -> list[Value]:
+    """In the order of their making, in which each comes after its inputs."""
+    found: dict[int, Value] = {}
+    while outputs:
+        if (value := outputs.pop()).age not in found:
+            found[value.age] = value
+            outputs += [given for given in value.inputs if isinstance(given, Value)]
+    return [found[age] for age in sorted(found)]
+
+
+def _type(dtype: Any) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,136 @@
+"""Each built-in layer's forward pass outside training, on values of shape (rows, columns)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hebelnet import layers
+from hebelnet.errors import InputError
+from hebelnet.export.graph import Value, joined, mean, node, side_by_side
+from hebelnet.layers import activations
+from hebelnet.layers.chain import Chain
+from hebelnet.layers.embedding import Embedding
+from hebelnet.layers.periodic import wave
+from hebelnet.layers.piecewise_linear import ramp
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "linear": lambda z: z,
+    "relu": functools.partial(node, "Relu"),
+    "leaky_relu": functools.partial(node, "LeakyRelu", alpha=0.01),
+    "sigmoid": functools.partial(node, "Sigmoid"),
+    "tanh": functools.partial(node, "Tanh"),
+    "gelu": lambda z: activations.gelu(z)[0],
+    "silu": lambda z: z * node("Sigmoid", z),
+    "selu": functools.partial(node, "Selu"),
+    "mish": lambda z: z * node("Tanh", node("Softplus", z)),
+}
+
+
+def forward(layer: Any, x: Value) -> Value:
+    result: Value = PASSES[type(layer)](layer, x)
+    return result
+
+
+def require_exportable(name: str, layer: layers.Layer) -> None:
+    """By its exact class, since a subclass may compute anything."""
+    if type(layer) not in PASSES:
+        raise InputError(
+            f"layer {name} ({type(layer).__name__}) cannot be exported: only hebelnet's own "
+            "layers have a form in ONNX"
+        )
+
+
+def _affine(layer: Any, x: Value) -> Value:
+    return node("Gemm", x, layer.weights.value, layer.bias.value)
+
+
+def _hidden(layer: layers.HiddenLayer, x: Value) -> Value:
+    return ACTIVATIONS[layer.activation](_affine(layer, x))
+
+
+def _parametric(layer: layers.ParametricLayer, x: Value) -> Any:
+    z = _affine(layer, x)
+    return z + (ACTIVATIONS[layer.activation](z) - z) * layer.bend.value
+
+
+def _maxout(layer: layers.MaxoutLayer, x: Value) -> Value:
+    z, n = _affine(layer, x), layer.units
+    return node("Max", *(z.columns(p * n, (p + 1) * n) for p in range(layer.pieces)))
+
+
+def _batch_norm(layer: layers.BatchNorm, x: Value) -> Value:
+    u = (x - layer.mean.value) / np.sqrt(layer.variance.value + layer.eps)
+    return ACTIVATIONS[layer.activation](u * layer.gain.value + layer.bias.value)
+
+
+def _layer_norm(layer: layers.LayerNorm, x: Value) -> Value:
+    y = node("LayerNormalization", x, layer.gain.value, layer.bias.value, epsilon=layer.eps)
+    return ACTIVATIONS[layer.activation](y)
+
+
+def _chain(layer: Chain, x: Value) -> Value:
+    return functools.reduce(lambda y, inner: forward(inner, y), layer.layers, x)
+
+
+def _columns(layer: layers.Columns, x: Value) -> Value:
+    parts = zip(layer.owners, layer.ranges, strict=True)
+    ys = [forward(layer.stacks[i], x.columns(start, stop)) for i, (start, stop) in parts]
+    return side_by_side(ys) if layer.combine == "concatenate" else joined(layer.combine.title(), ys)
+
+
+def _batch_ensemble(layer: layers.BatchEnsemble, x: Value) -> Value:
+    outputs = []
+    for member in range(layer.members):
+        y = x * layer.gains[0].value[member]
+        for inner, gain in zip(layer.body.layers, layer.gains[1:], strict=True):
+            y = forward(inner, y) * gain.value[member]
+        outputs.append(y)
+    return mean(outputs)
+
+
+def _embedding(layer: Embedding, x: Value) -> Value:
+    index = (x.columns(layer.numbers) + layer.offsets.value).astype(np.int64)
+    vectors = _flat(node("Gather", layer.table.value, index), len(layer.sizes) * layer.width)
+    return side_by_side([x.columns(0, layer.numbers), vectors]) if layer.numbers else vectors
+
+
+def _number_embedding(basis: Callable[..., Value], names: str, layer: Any, x: Value) -> Value:
+    """`names` are those of the basis's parameters. h is (numbers, rows, size)."""
+    if not layer.numbers:
+        return x
+    numbers = node("Transpose", x.columns(0, layer.numbers)).with_axis(2)
+    h = basis(numbers, *(getattr(layer, name).value[:, None] for name in names.split()))
+    vectors = h @ layer.weights.value.reshape(-1, layer.width, layer.size).mT
+    by_row = node("Transpose", vectors, perm=[1, 0, 2])
+    return side_by_side([x, _flat(by_row, layer.numbers * layer.width)])
+
+
+def _flat(x: Value, width: int) -> Value:
+    return node("Reshape", x, [-1, width])
+
+
+PASSES: dict[type, Callable[[Any, Value], Any]] = {
+    Chain: _chain,
+    Embedding: _embedding,
+    layers.BatchEnsemble: _batch_ensemble,
+    layers.BatchNorm: _batch_norm,
+    layers.Columns: _columns,
+    layers.Dropout: lambda layer, x: x,
+    layers.HiddenLayer: _hidden,
+    layers.InputScale: lambda layer, x: x * layer.gain.value,
+    layers.KOfNLayer: _affine,
+    layers.LayerNorm: _layer_norm,
+    layers.LinearRegressionLayer: _affine,
+    layers.LogisticLayer: _affine,
+    layers.MaxoutLayer: _maxout,
+    layers.MultitaskTopLayer: lambda layer, x: side_by_side([_affine(h, x) for h in layer.heads]),
+    layers.ParametricLayer: _parametric,
+    layers.PeriodicEmbedding: functools.partial(
+        _number_embedding, lambda *args: wave(*args)[0], "frequency phase"
+    ),
+    layers.PiecewiseLinearEmbedding: functools.partial(_number_embedding, ramp, "middle slope"),
+    layers.Residual: lambda layer, x: x + forward(layer.body, x),
+    layers.SoftmaxLayer: _affine,
+}

@@ -1,0 +1,46 @@
+"""The whole graph: preprocessing, layers and outputs."""
+
+import json
+import pickle
+
+import numpy as np
+
+from hebelnet.ensemble import members_of
+from hebelnet.export.graph import Shape, Value, serialized
+from hebelnet.export.heads import outputs
+from hebelnet.export.layers import forward, require_exportable
+from hebelnet.export.preprocessing import Inputs, encoded, needs_float64
+from hebelnet.files import PathLike, replacing
+from hebelnet.model import NeuralNet
+
+Signature = dict[str, tuple[np.dtype, Shape]]
+
+
+def write_onnx(path: PathLike, model: NeuralNet) -> tuple[Signature, Signature]:
+    """Save the model or ensemble as ONNX. Gives the type and shape of each input and output."""
+    model._require_built()
+    members, inputs = members_of(model), Inputs()
+    array_type = float if any(needs_float64(own.preprocessing) for own in members) else np.float32
+    shared: dict[bytes, Value] = {}
+    zs = []
+    for member in members:
+        for name, layer in member._walk():
+            require_exportable(name, layer)
+        if (key := pickle.dumps(member.preprocessing.state())) not in shared:
+            shared[key] = encoded(member.preprocessing, inputs, array_type)
+        zs.append(forward(member._network(), shared[key]))
+
+    results: dict[str, tuple[Value, Shape]] = {}
+    metadata = {}
+    heads = [member._output for member in members]
+    for name, value, columns, labels in outputs(heads, zs, model.target_names):
+        while name in inputs or name in results:  # a column may be called "prediction"
+            name += "_"
+        results[name] = value, ["rows", *columns]
+        if labels:
+            metadata[name] = json.dumps(list(labels))
+    content = serialized(inputs, results, metadata)
+    with replacing(path) as file:
+        file.write(content)
+    takes, gives = ({n: (v.dtype, s) for n, (v, s) in side.items()} for side in (inputs, results))
+    return takes, gives

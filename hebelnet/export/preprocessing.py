@@ -1,0 +1,101 @@
+"""The graph from raw columns to the numbers that the first layer reads: `Preprocessing.encode`."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hebelnet.data import Preprocessing, dates
+from hebelnet.data.scaling import CLIP, FAR, FLOAT32_MAX, Scaler
+from hebelnet.errors import InputError
+from hebelnet.export.graph import Shape, Value, node, side_by_side
+
+if TYPE_CHECKING:
+    from hebelnet.data.columns import Columns
+
+LARGEST_OFFSET = 32  # in spreads; beyond it, rounding x to float32 would show in the predictions
+
+
+class Inputs(dict[str, tuple[Value, Shape]]):
+    """The graph's inputs by name. The members of an ensemble share them."""
+
+    def declare(self, name: str, dtype: Any, *shape: int) -> Value:
+        value, known = self.setdefault(name, (Value("", [], dtype), ["rows", *shape]))
+        if value.dtype != dtype or list(known[1:]) != list(shape):
+            raise InputError(f"cannot export an ensemble whose members read {name!r} differently")
+        return value
+
+
+def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Value:
+    table, scaler, whitener = preprocessing._table, preprocessing._scaler, preprocessing._whitener
+    codes: list[Value] = []
+    if table and scaler:
+        numbers = _numbers(table, inputs)
+        dense = _scaled(side_by_side(numbers), scaler) if numbers else []
+        for name, own in table.categories.items():
+            code = _codes(table, name, inputs.declare(name, object)).with_axis()
+            one_hot = node("Equal", code, np.arange(1, len(own.values) + 1))
+            (codes if own.embedded else dense).append(code if own.embedded else one_hot)
+    else:
+        pixels = preprocessing.scale == "pixels"
+        x = inputs.declare("x", np.uint8 if pixels else array_type, preprocessing._raw_width)
+        dense = _scaled(x, scaler) if scaler else [x.astype(np.float32) / 255 if pixels else x]
+    dense, codes = ([part.astype(np.float32) for part in parts] for parts in (dense, codes))
+    if whitener:
+        centered = side_by_side(dense).astype(float) - whitener.mean
+        dense = [centered.astype(np.float32) @ whitener.matrix]
+    return side_by_side(dense + codes)
+
+
+def needs_float64(preprocessing: Preprocessing) -> bool:
+    scaler = preprocessing._scaler
+    return bool(scaler and (abs(scaler.center * scaler.gain) > LARGEST_OFFSET).any())
+
+
+def _numbers(table: "Columns", inputs: Inputs) -> list[Value]:
+    """Declares all columns, so that they stand in the table's order."""
+    parts = []
+    for name, kind in table.types.items():
+        x = inputs.declare(name, object if kind == "category" else float).with_axis()
+        if kind == "date":
+            parts += _date_features(x / dates.DAY)
+        elif kind == "number":
+            for marker in filter(re.compile(r"-?\d+(\.\d+)?").fullmatch, table.missing):
+                x = node("Where", x == float(marker), np.nan, x)
+            parts.append(x)
+    return parts
+
+
+def _date_features(days: Any) -> list[Value]:
+    turns = days / [365.2425, 7, 1]
+    angles = 2 * np.pi * (turns - np.floor(turns))
+    # The cosine as a sine, which more runtimes have in float64.
+    waves = np.sin(side_by_side([angles, np.pi / 2 - angles]))
+    return [days, node("Where", np.isnan(waves), 0.0, waves)]
+
+
+def _scaled(x: Any, scaler: Scaler) -> list[Value]:
+    missing = np.isnan(x)
+    z = (node("Where", missing, scaler.median, x) - scaler.center) * scaler.gain
+    limit = FAR if scaler.center.any() or scaler.clip else FLOAT32_MAX
+    z = node("Clip", z, -limit, limit).astype(np.float32)
+    if scaler.clip:
+        z = z / np.sqrt(1 + z * z / CLIP**2)
+    return [z, node("Gather", missing, scaler.flagged, axis=1)] if len(scaler.flagged) else [z]
+
+
+def _codes(table: "Columns", name: str, text: Value) -> Value:
+    """ONNX cannot tidy text. So the usual spellings are listed, each with the code it gets here."""
+    from hebelnet.data.frames import as_table
+    from hebelnet.data.numerals import NO_TEXT
+
+    own = table.categories[name]
+    spellings = {*NO_TEXT, *table.missing}
+    for value in filter(None, own.values):
+        spellings |= {value, value.lower(), value.upper(), value.title(), value.capitalize()}
+        spellings |= {f"{value}.0"} if value.removeprefix("-").isdecimal() else set()
+    keys = sorted({form for key in spellings for form in (key, f" {key}", f"{key} ")})
+    cells = as_table({name: np.array(keys, object)})
+    cells.missing = table.missing
+    codes = own.codes(cells, name)[0].tolist()
+    return node("LabelEncoder", text, keys_strings=keys, values_int64s=codes, default_int64=0)
