@@ -1,12 +1,13 @@
 """Formulas as compiled loops.
 
 NumPy goes over an array once for each operation, which for an update rule costs more than the
-step's products. So in training, a formula of plain arithmetic on large arrays is printed as one
-loop for Numba. Those with exp, tanh or a row reduction stay with NumPy, which vectorises them.
+step's products. So in training, a formula on large arrays is printed as one loop for Numba. Those
+with a row reduction, or a function that elementary.py lacks, stay with NumPy.
 """
 
 import functools
 import hashlib
+import importlib.resources
 import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -16,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from hebelnet.backends import random
 from hebelnet.backends.interface import Formula
 from hebelnet.backends.lazy import Array, Noise, Shape
 from hebelnet.backends.symbols import Listing, NotAFormulaError, Operand, operand
@@ -29,6 +29,9 @@ _SYNTAX: dict[Any, str] = {
     np.divide: "{} / {}",
     np.negative: "-{}",
     np.sqrt: "np.sqrt({})",
+    np.exp: "exp({})",
+    np.expm1: "expm1({})",
+    np.tanh: "tanh({})",
     np.absolute: "abs({})",
     np.sign: "np.sign({})",
     np.maximum: "{0} if ({0} > {1}) | ({0} != {0}) else {1}",
@@ -42,13 +45,8 @@ _SYNTAX: dict[Any, str] = {
     np.ones_like: "f32(1)",
 }
 _MODULE = """\
-import numba
-import numpy as np
-from numpy import float32 as f32, inf, nan, uint32 as u32
-
-from hebelnet.backends import random
-
-mix, GOLDEN = numba.njit(random.mix), random.GOLDEN
+{elementary}
+from numpy import inf, nan
 
 
 @numba.njit(cache=CACHED, error_model="numpy", nogil=True)
@@ -61,7 +59,7 @@ def loop(models, rows, columns, {parameters}):
 """
 # A velocity that decays for long passes through the denormals, which slow some processors a
 # hundredfold. The bound leaves room for the products that such a number goes on into.
-_STORE = "{array}[m, r, c] = f32(0) if abs({value}) < f32(1e-30) else {value}"
+_STORE = "{array}[{at}] = f32(0) if abs({value}) < f32(1e-30) else {value}"
 
 
 class Slot(NamedTuple):
@@ -78,10 +76,15 @@ class Loop(NamedTuple):
     returns_tuple: bool
 
 
-def run(formula: Formula, args: Sequence[Any], out: Sequence[Array], shape: Shape) -> Any:
-    """As `Ops.map`, for float32 arrays, `Noise` and numbers; None if it is better left to NumPy."""
+def prepared(
+    formula: Formula, args: Sequence[Any], out: Sequence[Array], shape: Shape
+) -> tuple[Loop, list[Any]] | None:
+    """The loop for `Ops.map` on float32 arrays, `Noise` and numbers, and its arguments.
+
+    The arrays for its results are to follow those. None if the formula is better left to NumPy.
+    """
     slots: list[Any] = []
-    values: list[Any] = []
+    values: list[Any] = [*shape]
     for x in args:
         if isinstance(x, np.ndarray):
             place = next((i for i, target in enumerate(out) if target is x), None)
@@ -89,7 +92,7 @@ def run(formula: Formula, args: Sequence[Any], out: Sequence[Array], shape: Shap
             values += [x] if place is None else []
         elif isinstance(x, Noise) and x.shape[1:] == shape[1:]:
             slots.append(Slot("noise", _varies(x.key.shape)))
-            values.append(random.derive(x.key, x.stream))
+            values += [x.key, x.stream]
         elif isinstance(x, np.floating):
             slots.append(Slot("number"))
             values.append(x)
@@ -100,9 +103,7 @@ def run(formula: Formula, args: Sequence[Any], out: Sequence[Array], shape: Shap
     loop = _compiled(formula, tuple(slots), _varies(shape))
     if loop is None or any(target.shape != shape for target in out):
         return None
-    arrays = tuple(out) or tuple(np.empty(shape, np.float32) for _ in range(loop.results))
-    loop.function(*shape, *values, *arrays)
-    return arrays if loop.returns_tuple and len(out) != 1 else arrays[0]
+    return loop, values
 
 
 @functools.lru_cache(maxsize=256)
@@ -122,22 +123,25 @@ def _compiled(formula: Formula, slots: tuple[Any, ...], varies: tuple[bool, ...]
     printable = all(statement.function in _SYNTAX for statement in listing.statements)
     if not printable or any(getattr(r, "shape", ()) != _stand_in(varies) for r in results):
         return None
-    function = _load(_source(listing, slots, [operand(result) for result in results]))
+    function = _load(_source(listing, slots, [operand(result) for result in results], varies))
     return Loop(function, len(results), isinstance(returned, tuple))
 
 
-def _source(listing: Listing, slots: Sequence[Any], results: Sequence[Operand]) -> str:
+def _source(
+    listing: Listing, slots: Sequence[Any], results: Sequence[Operand], varies: tuple[bool, ...]
+) -> str:
     parameters, each_row, each_element = [], ["pass"], []
     for i, slot in enumerate(slots):
         if not isinstance(slot, Slot):
             continue
-        # An array that is updated in place goes by one name, or the loop would not vectorise.
+        # An array that is updated in place has one name and index, or the loop would not vectorise.
         name = f"a{i}" if slot.out is None else f"out{slot.out}"
         parameters += [name] if slot.out is None else []
-        at = ", ".join(axis if on else "0" for axis, on in zip("mrc", slot.varies, strict=True))
+        at = _index(slot.varies)
         if slot.kind == "noise":
-            each_row.append(f"key{i} = {name}[{at}]")
-            bits = f"mix(u32(key{i} ^ u32(u32(r * columns + c + 1) * GOLDEN)))"
+            parameters.append(f"stream{i}")
+            each_row.append(f"key{i} = derive(np.uint32({name}[{at}]), stream{i})")
+            bits = f"derive(key{i}, r * columns + c)"
             each_element.append(f"x{i} = f32(np.int32({bits} >> 8)) * f32(2.0**-24)")
         else:
             value = name if slot.kind == "number" else f"f32({name}[{at}])"
@@ -145,8 +149,10 @@ def _source(listing: Listing, slots: Sequence[Any], results: Sequence[Operand]) 
     for (function, operands), name in listing.statements.items():
         texts = (x if isinstance(x, str) else f"f32({x!r})" for x in operands)
         each_element.append(f"{name} = {_SYNTAX[function].format(*texts)}")
-    each_element += [_STORE.format(array=f"out{i}", value=y) for i, y in enumerate(results)]
+    at = _index(varies)
+    each_element += [_STORE.format(array=f"out{i}", at=at, value=y) for i, y in enumerate(results)]
     return _MODULE.format(
+        elementary=(importlib.resources.files(__package__) / "elementary.py").read_text("utf-8"),
         parameters=", ".join(parameters + [f"out{i}" for i in range(len(results))]),
         each_row=("\n" + " " * 12).join(each_row),
         each_element=("\n" + " " * 16).join(each_element),
@@ -167,6 +173,10 @@ def _load(source: str) -> Callable[..., None]:
     vars(module)["CACHED"] = path.is_file()
     exec(compile(source, path, "exec"), vars(module))
     return vars(module)["loop"]  # type: ignore[no-any-return]
+
+
+def _index(varies: tuple[bool, ...]) -> str:
+    return ", ".join(axis if on else "0" for axis, on in zip("mrc", varies, strict=True))
 
 
 def _varies(shape: Shape) -> tuple[bool, ...]:
