@@ -1,7 +1,7 @@
 """What the embeddings of numbers share (Gorishniy et al. 2022)."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class NumberEmbedding(Layer, name=""):
     V_j: arrays are (models * n, size or width, rows).
     """
 
-    per_model = ("rate_multiplier",)
+    per_model: ClassVar[tuple[str, ...]] = ("rate_multiplier",)
 
     data_numbers: int | None = None
     """Set by a model on its first layer: so many of the data's columns are numbers."""

@@ -3,12 +3,16 @@
 This file's text heads every loop's module, so that a change here also changes their cache keys.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 from numpy import float32 as f32
 
 from hebelnet.backends import random
 
+inlined: Callable[[Any], Any]
 inlined = numba.njit(error_model="numpy", fastmath={"contract"}, forceinline=True)
 mix, GOLDEN = inlined(random.mix), random.GOLDEN
 
