@@ -65,7 +65,7 @@ def _numbers(heads: Sequence[Any], zs: Sequence[Value], names: Sequence[str]) ->
     for head, z in zip(heads, zs, strict=True):
         offset, scale = head._units()
         y = z.columns(0, n).astype(float)
-        y = np.exp(np.minimum(y, 700)) if head.loss_name == "poisson" else y
+        y = node("Exp", node("Min", y, 700.0)) if head.loss_name == "poisson" else y
         estimates.append(y * scale + offset)
         v = node("Softplus", z.columns(n)) + variance(-np.inf)
         variances.append(v.astype(float) * scale**2)
@@ -88,7 +88,7 @@ def _chances(z: Any, k: int) -> Value:
     z = z.astype(float)
     top = node("TopK", z, [k])
     cap = top.columns(k - 1) + SURE
-    w = np.exp(np.minimum(z, cap) - node("ReduceMean", np.minimum(top, cap), [1]))
+    w = np.exp(np.minimum(z, cap) - node("ReduceMean", node("Min", top, cap), [1]))
     before, after = [w * 0 + 1], [w * 0 + 1]  # e_j of the classes on either side of each
     for _ in range(k - 1):
         before.append(node("CumSum", w * before[-1], 1, exclusive=1))

@@ -184,7 +184,13 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     built([SoftmaxLayer()]).save("m.h5")
     assert main(["m.h5", "-o", "m.onnx"]) == 0
-    assert capsys.readouterr().out.splitlines()[0].split() == "input float32 (rows, 6) 'x'".split()
+    assert capsys.readouterr().out.splitlines()[0].split() == [
+        "input",
+        "float32",
+        "(rows,",
+        "6)",
+        "'x'",
+    ]
     onnx.checker.check_model("m.onnx")
     for output in "m.h5", "nowhere/m.onnx", ".":
         assert main(["m.h5", "-o", output]) == 2
