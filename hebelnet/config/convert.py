@@ -65,15 +65,15 @@ def blaming(keys: Keys) -> Iterator[None]:
 
 def convert(value: Any, hint: Any, keys: Keys, folder: Path) -> Any:
     """`value`, found at `keys`, as a `hint`. Files are relative to `folder`."""
-    hints = _alternatives(hint)
-    if not all(map(_kind, hints)):
+    hints = alternatives(hint)
+    if not all(map(kind_of, hints)):
         return _untyped(value, keys, folder)
     if value is None and type(None) in hints:
         return None
-    if value is None and any(_is(hint, BaseModel) for hint in hints):
+    if value is None and any(is_class(hint, BaseModel) for hint in hints):
         value = {}
     kind = "mapping" if isinstance(value, dict) else "list" if isinstance(value, list) else "scalar"
-    fitting = [hint for hint in hints if _kind(hint) == kind]
+    fitting = [hint for hint in hints if kind_of(hint) == kind]
     if kind == "scalar" and value is not None:
         if (scalar := typed_scalar(value, fitting, folder)) is not NO_MATCH:
             return scalar
@@ -132,11 +132,11 @@ def plain(value: Any) -> Any:
 def _mapping(value: dict[Any, Any], hint: Any, keys: Keys, folder: Path) -> Any:
     make: Callable[..., Any] = hint
     owner = ""
-    if _is(hint, Registered):
+    if is_class(hint, Registered):
         make = _named_class(value, hint, keys)
         owner = f"{_dotted(keys)} ({value['type']})"
         value = {name: item for name, item in value.items() if name != "type"}
-    elif not (_is(hint, BaseModel) or typing.is_typeddict(hint)):
+    elif not (is_class(hint, BaseModel) or typing.is_typeddict(hint)):
         key_hint, item_hint = get_args(hint) or (Any, Any)
         return {
             convert(key, key_hint, (*keys, key), folder): convert(
@@ -178,34 +178,34 @@ def _untyped(value: Any, keys: Keys, folder: Path) -> Any:
     return _mapping(value, next(named, dict), keys, folder)
 
 
-def _alternatives(hint: Any) -> list[Any]:
+def alternatives(hint: Any) -> list[Any]:
     if get_origin(hint) is typing.Annotated:
-        return _alternatives(get_args(hint)[0])
+        return alternatives(get_args(hint)[0])
     if get_origin(hint) in (typing.Union, types.UnionType):
-        return [each for member in get_args(hint) for each in _alternatives(member)]
+        return [each for member in get_args(hint) for each in alternatives(member)]
     return [hint]
 
 
-def _kind(hint: Any) -> str:
+def kind_of(hint: Any) -> str:
     """How such a value is written in YAML; empty for a hint that says nothing about that."""
     origin = get_origin(hint) or hint
     if origin in (*SCALARS, typing.Literal, type(None)):
         return "scalar"
-    if _is(origin, Registered) or _is(origin, BaseModel) or _is(origin, Mapping):
+    if is_class(origin, Registered) or is_class(origin, BaseModel) or is_class(origin, Mapping):
         return "mapping"
     lists = list, tuple, collections.abc.Sequence, collections.abc.Iterable
     return "list" if origin in lists else ""
 
 
 def _expected(hint: Any) -> str:
-    if _is(hint, Registered):
+    if is_class(hint, Registered):
         return f"a mapping with the {hint.family}'s type"
     if get_origin(hint) is typing.Literal:
         return "one of " * (len(get_args(hint)) > 1) + ", ".join(map(str, get_args(hint)))
-    return "null" if hint is type(None) else SCALARS.get(hint, f"a {_kind(hint)}")
+    return "null" if hint is type(None) else SCALARS.get(hint, f"a {kind_of(hint)}")
 
 
-def _is(hint: Any, base: type) -> bool:
+def is_class(hint: Any, base: type) -> bool:
     return isinstance(hint, type) and issubclass(hint, base)
 
 

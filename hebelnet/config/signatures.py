@@ -16,6 +16,7 @@ OTHERS = "**"
 class Key(NamedTuple):
     hint: Any
     required: bool
+    default: Any = REQUIRED  # also for an optional key whose default is not declared
 
 
 def parameters_of(owner: Callable[..., Any]) -> dict[str, Key]:
@@ -23,7 +24,10 @@ def parameters_of(owner: Callable[..., Any]) -> dict[str, Key]:
     if not isinstance(owner, type):
         return _of_function(owner, skip=0)
     if issubclass(owner, BaseModel):
-        return {k: Key(f.annotation, f.is_required()) for k, f in owner.model_fields.items()}
+        return {
+            k: Key(f.annotation, f.is_required(), REQUIRED if f.is_required() else f.default)
+            for k, f in owner.model_fields.items()
+        }
     if typing.is_typeddict(owner):
         required = vars(owner)["__required_keys__"]
         return {k: Key(hint, k in required) for k, hint in typing.get_type_hints(owner).items()}
@@ -52,7 +56,7 @@ def _of_function(function: Callable[..., Any], skip: int) -> dict[str, Key]:
                 parameters_of(typing.get_args(hint)[0]) if unpacked else {OTHERS: Key(hint, False)}
             )
         elif parameter.kind is not parameter.VAR_POSITIONAL:
-            keys[name] = Key(hint, parameter.default is REQUIRED)
+            keys[name] = Key(hint, parameter.default is REQUIRED, parameter.default)
     return keys
 
 

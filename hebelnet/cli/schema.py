@@ -1,0 +1,35 @@
+"""python -m hebelnet.cli.schema."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hebelnet.cli.common import Plugins, load_plugins, run_command
+
+
+def command(
+    output: Annotated[Path, typer.Argument(metavar="FILE", help="The schema to write.")],
+    page: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the keys as Markdown.")
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write the JSON Schema of a config, with the types of any plugins."""
+    from hebelnet.config.reference import json_schema, markdown  # so that --help answers at once
+
+    load_plugins(plugins)
+    output.write_text(json.dumps(json_schema(), indent=1) + "\n", "utf-8")
+    if page:
+        page.write_text(markdown(), "utf-8")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("python -m hebelnet.cli.schema", command, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,87 @@
+"""The catalog as docs/reference.md."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from hebelnet.config.convert import alternatives, is_class, kind_of, plain
+from hebelnet.config.reference.catalog import FAMILIES, TOP, Entry, sections, types
+from hebelnet.config.signatures import Key
+from hebelnet.errors import InputError
+from hebelnet.layers import Layer
+from hebelnet.layers.dense import DEFAULTS
+from hebelnet.registry import Registered
+
+HEAD = """\
+# Config reference
+
+Every key, with its type and default. [Configuration](configuration.md) explains the format.
+`bin/make-reference` writes this page and [the JSON Schema](../configs/schema.json) from the code,
+so do not edit it. A default of null means that the key is off, or that the data settles it.
+A flag is true or false."""
+MARKUP_OUTSIDE_CODE = re.compile(r"[*_](?=[^`]*(`[^`]*`[^`]*)*$)")
+WORDS = {int: "integer", float: "number", bool: "flag", str: "text", Path: "file"}
+
+
+def markdown() -> str:
+    return "\n\n".join(_blocks()) + "\n"
+
+
+def _blocks() -> Iterator[str]:
+    yield HEAD
+    for entry in sections():
+        yield "## Top level" if entry.name == TOP else f"## {entry.name}"
+        yield _table(entry, entry.keys)
+    for family in FAMILIES:
+        yield f"## {family.family.capitalize()}s"
+        for entry in types(family):
+            weighted = entry.keys.keys() >= DEFAULTS.keys()
+            yield f"### `type: {entry.name}`"
+            summary = MARKUP_OUTSIDE_CODE.sub(r"\\\g<0>", entry.summary)
+            yield summary + " It also takes the [weight options](#weight-options)." * weighted
+            own = {n: key for n, key in entry.keys.items() if not (weighted and n in DEFAULTS)}
+            yield _table(entry, own)
+        if family is Layer:
+            hidden = next(entry for entry in types(Layer) if entry.name == "hidden")
+            yield "### Weight options"
+            yield _table(hidden, {name: hidden.keys[name] for name in DEFAULTS})
+
+
+def _table(entry: Entry, keys: dict[str, Key]) -> str:
+    lines = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+    for name, key in keys.items():
+        default = "required" if key.required else _default(key.default)
+        cells = f"`{name}`", _type(key.hint), default, entry.meaning(name).replace("|", "\\|")
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _default(value: Any) -> str:
+    try:
+        return json.dumps(plain(value)).replace('"', "")
+    except InputError:  # there is no default, or none that a config could hold
+        return ""
+
+
+def _type(hint: Any) -> str:
+    hints = [each for each in alternatives(hint) if each is not type(None)]
+    return " or ".join(dict.fromkeys(map(_single, hints))) if all(map(kind_of, hints)) else "any"
+
+
+def _single(hint: Any) -> str:
+    inner = get_args(hint)
+    if get_origin(hint) is Literal:
+        return " or ".join(f"`{choice}`" for choice in inner)
+    if kind_of(hint) == "scalar":
+        return WORDS[hint]
+    if is_class(hint, Registered):
+        return f"[{hint.family}](#{hint.family}s)"
+    if kind_of(hint) == "mapping":
+        return "section" if is_class(hint, BaseModel) else "mapping"
+    if get_origin(hint) is tuple and inner[-1] is not ...:
+        return f"[{', '.join(map(_type, inner))}]"
+    return f"[{_type(inner[0]) if inner else 'any'}, ...]"
