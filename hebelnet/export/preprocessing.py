@@ -1,17 +1,17 @@
 """The graph from raw columns to the numbers that the first layer reads: `Preprocessing.encode`."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hebelnet.data import Preprocessing, dates
+from hebelnet.data.columns import Columns
+from hebelnet.data.numerals import NO_TEXT
 from hebelnet.data.scaling import CLIP, FAR, FLOAT32_MAX, Scaler
+from hebelnet.data.table import NUMERIC_MARKER
 from hebelnet.errors import InputError
 from hebelnet.export.graph import Shape, Value, node, side_by_side
-
-if TYPE_CHECKING:
-    from hebelnet.data.columns import Columns
 
 LARGEST_OFFSET = 32  # in spreads; beyond it, rounding x to float32 would show in the predictions
 
@@ -52,7 +52,7 @@ def needs_float64(preprocessing: Preprocessing) -> bool:
     return bool(scaler and (abs(scaler.center * scaler.gain) > LARGEST_OFFSET).any())
 
 
-def _numbers(table: "Columns", inputs: Inputs) -> list[Value]:
+def _numbers(table: Columns, inputs: Inputs) -> list[Value]:
     """Declares all columns, so that they stand in the table's order."""
     parts = []
     for name, kind in table.types.items():
@@ -60,7 +60,7 @@ def _numbers(table: "Columns", inputs: Inputs) -> list[Value]:
         if kind == "date":
             parts += _date_features(x / dates.DAY)
         elif kind == "number":
-            for marker in filter(re.compile(r"-?\d+(\.\d+)?").fullmatch, table.missing):
+            for marker in filter(re.compile(NUMERIC_MARKER).fullmatch, table.missing):
                 x = node("Where", x == float(marker), np.nan, x)
             parts.append(x)
     return parts
@@ -84,18 +84,14 @@ def _scaled(x: Any, scaler: Scaler) -> list[Value]:
     return [z, node("Gather", missing, scaler.flagged, axis=1)] if len(scaler.flagged) else [z]
 
 
-def _codes(table: "Columns", name: str, text: Value) -> Value:
+def _codes(table: Columns, name: str, text: Value) -> Value:
     """ONNX cannot tidy text. So the usual spellings are listed, each with the code it gets here."""
-    from hebelnet.data.frames import as_table
-    from hebelnet.data.numerals import NO_TEXT
-
     own = table.categories[name]
     spellings = {*NO_TEXT, *table.missing}
     for value in filter(None, own.values):
         spellings |= {value, value.lower(), value.upper(), value.title(), value.capitalize()}
         spellings |= {f"{value}.0"} if value.removeprefix("-").isdecimal() else set()
     keys = sorted({form for key in spellings for form in (key, f" {key}", f"{key} ")})
-    cells = as_table({name: np.array(keys, object)})
-    cells.missing = table.missing
+    cells = table.table({name: np.array(keys, object)})
     codes = own.codes(cells, name)[0].tolist()
     return node("LabelEncoder", text, keys_strings=keys, values_int64s=codes, default_int64=0)

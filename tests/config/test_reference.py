@@ -48,7 +48,10 @@ def test_the_ready_configs_fit_with_every_default_filled_in(path):
         ("{name: 2024, model: null, training: null}", True),
         ("optimizer: {learning_rate: 0.1}", True),
         ("optimizer: {type: sgd, momentum: {type: linear, start: 0.5, end: 0.9}}", True),
-        ("model: {layers: [{type: softmax, class_weights: {a: 2}, rate_multiplier: [1, 2]}]}", True),
+        (
+            "model: {layers: [{type: softmax, class_weights: {a: 2}, rate_multiplier: [1, 2]}]}",
+            True,
+        ),
         ("model: {layers: [{type: columns, columns: [[], 0]}, {type: logistic}]}", True),
         ("trianing: {}", False),
         ("training: {epochs: 1.5}", False),
