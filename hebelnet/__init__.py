@@ -4,6 +4,7 @@ from hebelnet import linalg
 from hebelnet.ensemble import Ensemble
 from hebelnet.errors import DivergedError, InputError, RunError
 from hebelnet.model import NeuralNet, load
+from hebelnet.selection import Range, cross_validate, search
 from hebelnet.training import calibrate_rates, train
 
 __all__ = [
@@ -11,9 +12,12 @@ __all__ = [
     "Ensemble",
     "InputError",
     "NeuralNet",
+    "Range",
     "RunError",
     "calibrate_rates",
+    "cross_validate",
     "linalg",
     "load",
+    "search",
     "train",
 ]

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Sequence
 
 from hebelnet.data import Provider
+from hebelnet.layers import Layer
 from hebelnet.model import NeuralNet
 from hebelnet.registry import describe
 
@@ -18,7 +19,9 @@ def build_together(models: Sequence[NeuralNet], data: Sequence[Provider]) -> Non
             teacher = teachers.setdefault((id(provider), _outlook(model)), model)
         if teacher is not model:
             with model._undone_on_error():
-                _learn_from(teacher, model)
+                model.preprocessing = teacher.preprocessing
+                model.target_names = list(teacher.target_names)
+                copy_fitted(teacher._output, model._output)
                 model._draw_weights(provider)
         model.build(provider)
 
@@ -36,8 +39,9 @@ def _outlook(model: NeuralNet) -> object:
     return type(own), repr(heads), id(own) if hasattr(own, "width") else pickle.dumps(vars(own))
 
 
-def _learn_from(teacher: NeuralNet, model: NeuralNet) -> None:
-    model.preprocessing, model.target_names = teacher.preprocessing, list(teacher.target_names)
-    for (_, known), (_, layer) in zip(teacher._output.walk(), model._output.walk(), strict=True):
+def copy_fitted(source: Layer, target: Layer) -> None:
+    """Give a layer, and those inside it, what a like one has learnt from data."""
+    for (_, known), (_, layer) in zip(source.walk(), target.walk(), strict=True):
         for key in layer.fitted:
-            setattr(layer, key, copy.deepcopy(getattr(known, key)))
+            if hasattr(known, key):
+                setattr(layer, key, copy.deepcopy(getattr(known, key)))

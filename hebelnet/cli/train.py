@@ -1,14 +1,19 @@
 """hebelnet-train."""
 
+import csv
+import itertools
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hebelnet.cli.common import DEVICE_OPTION, Plugins, load_plugins, run_command
 from hebelnet.cli.scores import headline
+
+SHOWN_TRIALS = 10
 
 
 def command(
@@ -34,14 +39,37 @@ def command(
 
     load_plugins(plugins)
     folder, metrics = run_config(Draft.read(config, overrides or ()), out, device, resume)
+    if "search" in metrics:
+        print(_ranking(folder, metrics["search"]))
+    if folds := metrics.get("cross_validation"):
+        print(f"{folds['folds']} folds, mean: {headline(folds['mean'])}")
+        print(f"{folds['folds']} folds, standard deviation: {headline(folds['std'])}")
+    members = f"{metrics['members']} members for " if "members" in metrics else ""
     print(
-        f"trained {metrics['epochs']} epochs on {metrics['dataset']} in {metrics['seconds']:.2f} s "
-        f"({metrics['device']}); the best was epoch {metrics['best_epoch']}"
+        f"trained {members}{metrics['epochs']} epochs on {metrics['dataset']} in "
+        f"{metrics['seconds']:.2f} s ({metrics['device']}); the best was epoch "
+        f"{metrics['best_epoch']}"
     )
     for key, label in ("test", "test"), ("test_best", "test of best.h5"):
         if metrics.get(key):
             print(f"{label}: {headline(metrics[key])}")
     print(f"model: {folder / ('last.h5' if 'test_best' in metrics else 'best.h5')}")
+
+
+def _ranking(folder: Path, search: dict[str, Any]) -> str:
+    """The first rows of trials.csv, in columns."""
+    with (folder / "trials.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = itertools.islice(csv.reader(file), 1 + SHOWN_TRIALS)
+    header[3] = search["metric"]
+    cells = [[*map(_short, row[:2] + row[3:-1])] for row in [header, *rows] if row[2] != "failed"]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+    failed = f", of which {search['failed']} failed" if search["failed"] else ""
+    return "\n".join([*lines, f"{search['trials']} trials{failed}; best: {folder / 'best.yaml'}"])
+
+
+def _short(cell: str) -> str:
+    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", cell) else cell
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -15,13 +15,17 @@ from hebelnet.config.data import Splits
 from hebelnet.config.schema import Config, Draft
 from hebelnet.config.tree import parse_tree
 from hebelnet.errors import InputError
-from hebelnet.model import load
+from hebelnet.files import replacing
+from hebelnet.model import NeuralNet, load
 
-RUN_FILES = ("last.h5", "best.h5", "config.yaml", "history.csv", "metrics.json")
-FREE_ON_RESUME = {
-    "name",
-    *(f"training.{key}" for key in ("epochs", "patience", "device", "engine", "progress")),
+MODEL_FILES = ("last.h5", "best.h5", "history.csv")
+RESULTS = ("metrics.json", "report.html")
+RUN_FILES = (*MODEL_FILES, "config.yaml", "trials.json", *RESULTS)
+WITHOUT_EFFECT = {
+    *("name", "cluster", "search.trials", "search.parallel"),
+    *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
+FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience"}
 
 
 @contextmanager
@@ -55,24 +59,71 @@ def claiming(out: Path | None, prefix: Path, resume: bool) -> Iterator[Path]:
 def require_same_run(folder: Path, config: Config, splits: Splits) -> None:
     """Refuse to resume what was begun otherwise. last.h5 knows best, as no one edits it."""
     last, written = folder / "last.h5", folder / "config.yaml"
-    if last.exists():
-        metadata = load(last).metadata
-        if "config" not in metadata:
+    searched = (folder / "trials.json").exists()  # and so last.h5 is only the best trial's
+    if last.exists() and not searched:
+        model = load(last)
+        if "config" not in model.metadata:
             raise InputError(f"{folder} holds a run that no config began; resume it from Python")
-        if metadata["dataset"] != splits.name:
-            names = f"{metadata['dataset']}, but the data is now {splits.name}"
+        if model.metadata["dataset"] != splits.name:
+            names = f"{model.metadata['dataset']}, but the data is now {splits.name}"
             raise InputError(f"cannot resume {folder}: it was begun on {names}")
-        draft = Draft(parse_tree(metadata["config"], str(last)), str(last), folder)
+        draft = _stored(model)
     elif written.exists():
         draft = Draft.read(written)
+    elif searched:
+        raise InputError(f"{folder} holds a search that no config began; resume it from Python")
     else:
         return
     for key, then, now in _differences(plain(draft.resolve()), plain(config), ""):
-        if key not in FREE_ON_RESUME:
+        if key not in (WITHOUT_EFFECT if searched else FREE_ON_RESUME):
             raise InputError(
                 f"cannot resume {folder}: {key} was {then} and is now {now}; set it back, or "
                 "begin a new run without --resume"
             )
+
+
+def same_results(model: NeuralNet, config: Config) -> bool:
+    """Whether this config is the one that made the model, in all that matters."""
+    differences = _differences(plain(_stored(model).resolve()), plain(config), "")
+    return all(key in WITHOUT_EFFECT for key, _, _ in differences)
+
+
+@contextmanager
+def under_way(folder: Path, config: str) -> Iterator[None]:
+    """While training, a folder has its config and no results, which would be out of date.
+
+    A run that fails before it saves anything leaves the folder as it was, ready for another try.
+    """
+
+    def saved() -> list[int]:
+        return [path.stat().st_mtime_ns for path in progress if path.exists()]
+
+    written, results = folder / "config.yaml", [folder / name for name in RESULTS]
+    progress = folder / "last.h5", folder / "best.h5", folder / "trials.json"
+    before = {path: path.read_bytes() for path in (written, *results) if path.exists()}
+    saved_before = saved()
+    write(written, config.encode())
+    for path in results:
+        path.unlink(missing_ok=True)
+    try:
+        yield
+    except Exception:
+        if saved() == saved_before:
+            with suppress(OSError):
+                for path, content in before.items():
+                    write(path, content)
+                if written not in before:
+                    written.unlink()
+        raise
+
+
+def write(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _stored(model: NeuralNet) -> Draft:
+    return Draft(parse_tree(model.metadata["config"], "last.h5"), "last.h5", Path.cwd())
 
 
 def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, str, str]]:

@@ -13,9 +13,18 @@ def apply_override(tree: dict[Any, Any], override: str) -> None:
     """The value is YAML and replaces what was there. A part of the key may be a list index."""
     place = f"argument {override}"
     dotted, equals, text = override.partition("=")
-    parts = re.sub(r"\[(-?\d+)\]", r".\1", dotted.strip()).split(".")
+    parts = key_parts(dotted)
     if not equals or not all(parts) or len(parts) > MAX_DEPTH:
         raise InputError(f"{place}: expected dotted.key=value, such as training.epochs=20")
+    set_value(tree, parts, parse_tree(text, place, typed=True), place)
+
+
+def key_parts(dotted: str) -> list[str]:
+    return re.sub(r"\[(-?\d+|\*)\]", r".\1", dotted.strip()).split(".")
+
+
+def set_value(tree: dict[Any, Any], parts: list[str], value: Any, place: str) -> None:
+    """An error in the value will be reported at `place`."""
     node: Any = tree
     for depth, part in enumerate(parts, 1):
         above = ".".join(parts[: depth - 1])
@@ -31,7 +40,7 @@ def apply_override(tree: dict[Any, Any], override: str) -> None:
         elif node.get(key) is None:
             node[key] = {}
         if depth == len(parts):
-            node[key] = parse_tree(text, place, typed=True)
+            node[key] = value
         else:
             node = node[key]
 

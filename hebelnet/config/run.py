@@ -4,24 +4,27 @@ import copy
 import json
 import logging
 import math
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from hebelnet.backends.devices import choose_device
 from hebelnet.config.data import Splits, open_splits
-from hebelnet.config.folder import claiming, require_same_run
+from hebelnet.config.folder import claiming, require_same_run, under_way, write
+from hebelnet.config.report import report_run
 from hebelnet.config.schema import Config, Draft
+from hebelnet.config.selection import Selection
+from hebelnet.config.variants import Variants
 from hebelnet.data import Provider
 from hebelnet.data.provider import each_block
+from hebelnet.ensemble import Ensemble
 from hebelnet.errors import InputError
-from hebelnet.files import replacing
 from hebelnet.layers.output import Head, OutputLayer
 from hebelnet.model import NeuralNet, load
-from hebelnet.training import train
+from hebelnet.selection.cluster import workers_at
+from hebelnet.selection.prepared import quiet
+from hebelnet.training import History, train
 
 log = logging.getLogger("hebelnet")
 
@@ -31,40 +34,86 @@ def run_config(
 ) -> tuple[Path, dict[str, Any]]:
     """The run's folder, and what its metrics.json holds. `device` outranks the config's."""
     config = draft.resolve()
+    if config.search:
+        Variants(draft)
+    asked = device or config.training["device"]
     prefix = draft.runs / f"{config.name}_" if draft.runs else Path("runs", f"{config.name}-")
     with claiming(out or draft.out, prefix, resume) as folder:
-        device, splits = _open(config, draft.has_model, device or config.training["device"])
+        # With a cluster, this machine need not have a GPU.
+        here = "auto" if config.cluster and asked == "cuda" else asked
+        device, splits = _open(config, draft.has_model, here)
         config = draft.resolve(splits)
         if resume:
             require_same_run(folder, config, splits)
-        model = config.untrained(splits)
-        model.metadata = {"config": config.text(), "dataset": splits.name}
         _announce(splits, folder)
-        model.build(splits.train)
-        _check_widths(model, draft)
-        if splits.test is not None:
-            _check_test_rows(model, splits.test)
+        model, history, found = _checked_model(draft, config, splits), None, {}
+        with under_way(folder, config.text()):
+            if config.search or config.cross_validation:
+                there = asked if config.cluster else device
+                with workers_at(config.cluster, there) as workers:
+                    selection = Selection(config, splits, folder, there, workers)
+                    if config.search:
+                        config, splits = selection.search(draft, config, splits)
+                        model = _rebuilt(config, splits)
+                    if config.cross_validation:
+                        model, history = selection.cross_validate(config, splits, model)
+                found = selection.found
+            if history is None:
+                options: Any = config.training | {"device": device, "out": folder, "resume": resume}
+                history = train(
+                    model, splits.train, config.optimizer, validation=splits.validation, **options
+                )
+        history.device = device if config.cluster else history.device
+        return folder, _conclude(folder, config, splits, model, history, found)
 
-        options: Any = config.training | {"device": device, "out": folder, "resume": resume}
-        with _under_way(folder, model.metadata["config"]):
-            history = train(
-                model, splits.train, config.optimizer, validation=splits.validation, **options
-            )
-        metrics = {
-            "device": history.device,
-            "engine": history.engine,
-            "dataset": splits.name,
-            "epochs": len(history),
-            "best_epoch": history.best_epoch,
-            "seconds": round(history.seconds, 4),
-            "test": None if splits.test is None else model.evaluate(splits.test, device=device),
-        }
-        if config.ensemble:
-            metrics["members"] = config.ensemble.members
-        if metrics["test"] and config.data.validated and not config.training["restore_best"]:
-            metrics["test_best"] = load(folder / "best.h5").evaluate(splits.test, device=device)
-        _write(folder / "metrics.json", (as_json(metrics) + "\n").encode())
-    return folder, metrics
+
+def _checked_model(draft: Draft, config: Config, splits: Splits) -> NeuralNet:
+    model = config.untrained(splits)
+    model.metadata = {"config": config.text(), "dataset": splits.name}
+    model.build(splits.train)
+    _check_widths(model, draft)
+    if splits.test is not None:
+        _check_test_rows(model, splits.test)
+    return model
+
+
+def _rebuilt(config: Config, splits: Splits) -> NeuralNet:
+    """The best trial's model. What its columns are has been shown already."""
+    model = config.untrained(splits)
+    model.metadata = {"config": config.text(), "dataset": splits.name}
+    with quiet(logging.WARNING):
+        model.build(splits.train)
+    return model
+
+
+def _conclude(
+    folder: Path,
+    config: Config,
+    splits: Splits,
+    model: NeuralNet,
+    history: History,
+    found: dict[str, Any],
+) -> dict[str, Any]:
+    """Scores the test rows, and writes metrics.json and the report."""
+    device, test = history.device, splits.test
+    tested = None if test is None else model._runner(test, device).scored()
+    metrics = {
+        "device": device,
+        "engine": history.engine,
+        "dataset": splits.name,
+        "epochs": len(history),
+        "best_epoch": history.best_epoch,
+        "seconds": round(history.seconds, 4),
+        "test": tested and tested.metrics(),
+    }
+    has_last = config.data.validated and (folder / "last.h5").exists()
+    if tested and has_last and not config.training["restore_best"]:
+        metrics["test_best"] = load(folder / "best.h5").evaluate(test, device=device)
+    if isinstance(model, Ensemble):
+        metrics["members"] = len(model.members)
+    write(folder / "metrics.json", (as_json(metrics := metrics | found) + "\n").encode())
+    report_run(folder, config, splits, model, history, metrics, tested)
+    return metrics
 
 
 def as_json(metrics: dict[str, Any]) -> str:
@@ -73,6 +122,8 @@ def as_json(metrics: dict[str, Any]) -> str:
     def finite(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     return json.dumps(finite(metrics))
@@ -117,35 +168,3 @@ def _check_test_rows(model: NeuralNet, test: Provider) -> None:
             data.encode(rows)
     except InputError as error:
         raise InputError(f"in the test rows: {error}") from error
-
-
-@contextmanager
-def _under_way(folder: Path, config: str) -> Iterator[None]:
-    """While training, a folder has its config and no metrics, which would be out of date.
-
-    A run that fails before it saves anything leaves the folder as it was, ready for another try.
-    """
-
-    def saved() -> int | None:
-        last = folder / "last.h5"
-        return last.stat().st_mtime_ns if last.exists() else None
-
-    paths = written, metrics = folder / "config.yaml", folder / "metrics.json"
-    before, saved_before = {path: path.read_bytes() for path in paths if path.exists()}, saved()
-    _write(written, config.encode())
-    metrics.unlink(missing_ok=True)
-    try:
-        yield
-    except Exception:
-        if saved() == saved_before:
-            with suppress(OSError):
-                for path, content in before.items():
-                    _write(path, content)
-                if written not in before:
-                    written.unlink()
-        raise
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)

@@ -12,12 +12,13 @@ from pydantic import model_validator
 
 from hebelnet.config.convert import ConfigError, Section, arguments, blaming, convert, plain
 from hebelnet.config.data import DataConfig, Splits
+from hebelnet.config.many_keys import CrossValidationConfig, EnsembleConfig, SearchConfig
 from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
 from hebelnet.config.signatures import parameters_of
 from hebelnet.config.tree import HebelTagError, dump_tree, parse_tree, place_of, read_tree
-from hebelnet.ensemble import MEMBERS, Ensemble
-from hebelnet.errors import InputError, require, require_count
+from hebelnet.ensemble import Ensemble
+from hebelnet.errors import InputError, SettingError, require, require_count
 from hebelnet.layers import Layer
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
@@ -47,33 +48,43 @@ class ModelConfig(Section):
         return self
 
 
-class EnsembleConfig(Section):
-    """Train several copies of the model, from different seeds, and average them."""
-
-    members: int = MEMBERS
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        require_count("members", self.members)
-        return self
-
-
 class Config(Section):
-    """`training` holds keyword arguments of `train`."""
+    """`training` holds keyword arguments of `train`.
+
+    Without `model`, `output` changes the arguments of the recipe's output layer.
+    `cluster` is the address of a Ray cluster for the search or the cross-validation.
+    """
 
     name: str
     seed: int = 0
     data: DataConfig
     model: ModelConfig
+    output: dict[str, Any] | None = None
     optimizer: Optimizer
     training: dict[str, Any] = {}  # noqa: RUF012
     ensemble: EnsembleConfig | None = None
+    cross_validation: CrossValidationConfig | None = None
+    search: SearchConfig | None = None
+    cluster: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         usable = re.fullmatch(r"[^/\\\0\n]{1,100}", self.name)
         require(usable, "name", self.name, "a folder's name: up to 100 characters, with no slash")
         require_count("seed", self.seed, least=0, below=2**32)
+        folds, data = self.cross_validation, self.data
+        ok = self.cluster is None or (self.cluster and (folds or self.search))
+        require(ok, "cluster", self.cluster, "auto, local or host:port, and only for many fits")
+        if self.search and not (folds or data.validated):
+            raise SettingError("a search needs validation rows or cross_validation", "search")
+        if data.group and not (
+            folds or (data.validated and isinstance(data.validation, float | None))
+        ):
+            message = "data.group needs cross_validation, or a fraction as data.validation"
+            raise SettingError(message, "data")
+        if data.group and folds and folds.split == "stratified":
+            message = "cross_validation.split must be random or ordered when there is a group"
+            raise SettingError(message, "cross_validation")
         return self
 
     def untrained(self, splits: Splits) -> NeuralNet:
@@ -134,9 +145,16 @@ class Draft:
         defaults = PLAIN_DEFAULTS if self.has_model else recipe(splits)
         tree = with_defaults(tree, {"name": Path(self.source).stem, **defaults})
         with self.locating():
+            if (output := tree.pop("output", None)) is not None:
+                tree["model"] = self._with_output(tree["model"], output, splits is not None)
             config: Config = convert(tree, Config, (), self.folder)
             config.data = splits.config if splits else config.data
             config.training = self._training(tree.get("training", {}), config.data.validated)
+            if config.cross_validation and config.cross_validation.ensemble:
+                with blaming(("training",)):
+                    for key in "save_every", "tensorboard":
+                        value = config.training[key]
+                        require(not value, key, value, "left out when the folds are the model")
         return config
 
     @contextmanager
@@ -146,6 +164,20 @@ class Draft:
         except ConfigError as error:
             place = place_of(self.tree, error.keys) or self.source
             raise InputError(f"{place}: {error}") from error
+
+    def _with_output(self, model: dict[str, Any], output: Any, settled: bool) -> dict[str, Any]:
+        """Until the data has `settled` the task, it is not known which keys the layer takes."""
+        if self.has_model:
+            message = "output is for the recipe; with model, set those keys in its last layer"
+            raise ConfigError(message, ("output",))
+        if not isinstance(output, dict) or "type" in output:
+            message = "output holds arguments of the output layer, whose type follows data.task"
+            raise ConfigError(message, ("output", "type"))
+        if not settled:
+            return model
+        *trunk, last = model["layers"]
+        layer = convert(last | output, Layer, ("output",), self.folder)
+        return {"layers": [*trunk, plain(layer)]}
 
     def _training(self, given: dict[Any, Any], validated: bool) -> dict[str, Any]:
         known = {k: key for k, key in parameters_of(train).items() if k in TRAINING_DEFAULTS}

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from hebelnet.backends import Ops
 from hebelnet.encoded import EncodedData
@@ -17,20 +18,26 @@ from hebelnet.training.divergence import LossLimit
 from hebelnet.training.engine import Engine
 from hebelnet.training.feed import Feed, ResidentFeed, should_stream
 from hebelnet.training.folder import RunFolder
-from hebelnet.training.history import Epoch, History, require_none_diverged
+from hebelnet.training.history import Epoch, History, mean_history, mean_row, require_none_diverged
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.progress import Progress
 from hebelnet.training.run import Run
 from hebelnet.training.signals import HeldSignals, Interrupted
 from hebelnet.training.streaming import StreamedFeed
+from hebelnet.training.tensorboard import tensorboard_log
 from hebelnet.training.validation import Validator
 
 log = logging.getLogger("hebelnet")
 
 
 def carry_out(
-    members: Members, policy: Policy, ops: Ops, folder: RunFolder | None, progress: bool
+    members: Members,
+    policy: Policy,
+    ops: Ops,
+    folder: RunFolder | None,
+    progress: bool,
+    tensorboard: bool,
 ) -> list[History]:
     """One stack for each layout of inputs; as a rule there is just one."""
     histories: dict[int, History] = {}
@@ -46,6 +53,8 @@ def carry_out(
                 places: _set_up(group, _renumbering(policy, places), ops, folder, cleanup)
                 for places, group in groups.items()
             }
+            if folder and tensorboard:
+                _log_to_tensorboard(next(iter(runs.values())), folder.path / "tensorboard", cleanup)
         for places, run in runs.items():
             histories |= dict(zip(places, run.histories, strict=True))
         for run in runs.values():
@@ -108,6 +117,18 @@ def _set_up(
     if folder:
         folder.begin(run)
     return run
+
+
+def _log_to_tensorboard(run: Run, path: Path, cleanup: ExitStack) -> None:
+    write = cleanup.enter_context(tensorboard_log(path, mean_history(run.histories)))
+    histories, logged = run.histories, set()
+
+    def once(epoch: Epoch) -> None:  # for all members, as in history.csv
+        if epoch.number not in logged:
+            logged.add(epoch.number)
+            write(replace(epoch, metrics=mean_row(histories, epoch.number)))
+
+    run.policy = replace(run.policy, callbacks=[once, *run.policy.callbacks])
 
 
 def _see_through(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -> None:

@@ -54,16 +54,16 @@ class History:
         return cost(len(self)) < best or not best < math.inf
 
 
+def mean_row(members: Sequence[History], epoch: int) -> Row:
+    """The means over the members that were still training."""
+    rows = [history.rows[epoch - 1] for history in members if epoch <= len(history)]
+    return {name: average(row.get(name) for row in rows) for name in rows[0]} | {"epoch": epoch}
+
+
 def mean_history(members: Sequence[History]) -> History:
-    """Each epoch's row is the mean over the members that were still training."""
-    rows: list[Row] = []
-    for i in range(max(map(len, members))):
-        own = [history.rows[i] for history in members if i < len(history)]
-        means = {name: average(row.get(name) for row in own) for name in own[0]}
-        rows.append(means | {"epoch": i + 1})
     return replace(
         members[0],
-        rows=rows,
+        rows=[mean_row(members, i + 1) for i in range(max(map(len, members)))],
         best_epoch=max(history.best_epoch for history in members),
         stopped_early=all(history.stopped_early for history in members),
         diverged=any(history.diverged for history in members),

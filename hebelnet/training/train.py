@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     resume: bool
     save_every: int | None
     calibrate_batches: int
+    tensorboard: bool
 
 
 @overload
@@ -79,6 +80,7 @@ def train(
     resume: bool = False,
     save_every: int | None = None,
     calibrate_batches: int = 0,
+    tensorboard: bool = False,
 ) -> History | list[History]:
     """Train a model or an ensemble in place, or a list of models of one shape together.
 
@@ -90,7 +92,8 @@ def train(
     epochs after it. Each callback gets an `Epoch` after each epoch. The folder `out` receives
     best.h5, last.h5 and history.csv, and epoch-<n>.h5 every `save_every` epochs; `resume` goes on
     from its last.h5, if there is one. `calibrate_batches` first runs `calibrate_rates`.
-    `engine` forces one of a GPU's ways to run the steps.
+    `engine` forces one of a GPU's ways to run the steps. `tensorboard` also logs each epoch to
+    `out`/tensorboard.
     """
     members = Members.of(model, data, optimizer, validation)
     policy = Policy(
@@ -106,10 +109,12 @@ def train(
     check_policy(policy, validation is not None)
     require_flag("progress", progress)
     require_flag("resume", resume)
-    needed = resume or save_every
-    require(out is not None or not needed, "out", out, "the run's folder for resume or save_every")
+    require_flag("tensorboard", tensorboard)
+    ok = out is not None or not (resume or save_every or tensorboard)
+    require(ok, "out", out, "the run's folder for resume, save_every or tensorboard")
     folder = None if out is None else RunFolder(out, resume, members, policy)
-    histories = carry_out(members, policy, make_ops(device, precision, engine), folder, progress)
+    ops = make_ops(device, precision, engine)
+    histories = carry_out(members, policy, ops, folder, progress, tensorboard)
     if isinstance(model, Ensemble):
         return mean_history(histories)
     return histories[0] if isinstance(model, NeuralNet) else histories

@@ -1,0 +1,63 @@
+"""The sections that ask for many models: `ensemble:`, `cross_validation:` and `search:`."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from hebelnet.config.convert import Section
+from hebelnet.data.split import Split
+from hebelnet.ensemble import MEMBERS
+from hebelnet.errors import require, require_count
+from hebelnet.selection.searching import PARALLEL, TRIALS, Plan
+from hebelnet.selection.space import Sampler
+
+
+class EnsembleConfig(Section):
+    """Train several copies of the model, from different seeds, and average them."""
+
+    members: int = MEMBERS
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_count("members", self.members)
+        return self
+
+
+class CrossValidationConfig(Section):
+    """Score the config on each fold of the training rows.
+
+    `split` is by default that of `data`, or else stratified. With `ensemble`, the folds' models are
+    the run's model; otherwise that is trained anew.
+    """
+
+    folds: int = 5
+    split: Split | None = None
+    ensemble: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_count("folds", self.folds, least=2)
+        return self
+
+
+class SearchConfig(Section):
+    """Try many values of the dotted keys in `space`, and train the best config.
+
+    Each key has a list of choices, or `low`, `high` and perhaps `log`. The `metric` is by default
+    `training.monitor`. The `sampler` proposes `parallel` trials at a time.
+    """
+
+    space: dict[str, Any]
+    trials: int = TRIALS
+    parallel: int = PARALLEL
+    sampler: Sampler = "tpe"
+    metric: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require(self.space, "space", self.space, "at least one key, with choices or a range")
+        self.plan("loss", 0)
+        return self
+
+    def plan(self, monitor: str, seed: int) -> Plan:
+        return Plan(self.trials, self.parallel, self.sampler, self.metric or monitor, seed)

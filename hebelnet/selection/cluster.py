@@ -1,0 +1,103 @@
+"""Spreading jobs over the GPUs and machines of a Ray cluster."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hebelnet.errors import InputError, RunError, require, requiring_extra
+from hebelnet.selection.fits import Job, Key, Outcome, Workers
+from hebelnet.selection.prepared import Fold
+from hebelnet.selection.stacks import ThisProcess, carry_out, portable
+
+RETRIES = 3
+log = logging.getLogger("hebelnet")
+
+
+@contextmanager
+def workers_at(cluster: str | None, device: str) -> Iterator[Workers]:
+    """`cluster` is an address for `ray.init`. A connection that the program has made is kept."""
+    if cluster is None:
+        yield ThisProcess()
+        return
+    require(isinstance(cluster, str) and cluster, "cluster", cluster, "auto, local or host:port")
+    require(device in ("auto", "cpu", "cuda"), "device", device, "auto, cpu or cuda on a cluster")
+    with requiring_extra("ray", "a cluster"):
+        import ray
+
+    ours = not ray.is_initialized()
+    if ours:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        started_here = {"include_dashboard": False} if cluster == "local" else {}
+        try:
+            ray.init(cluster, logging_level=logging.ERROR, log_to_driver=False, **started_here)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"cannot reach the Ray cluster {cluster!r}: {error}") from error
+    try:
+        yield RayWorkers(ray, device)
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+class RayWorkers:
+    """A job takes one GPU, or one core where there are none."""
+
+    def __init__(self, ray: Any, device: str) -> None:
+        self.ray, resources = ray, ray.cluster_resources()
+        if device == "cuda" and not resources.get("GPU"):
+            raise InputError("cannot use device cuda: the Ray cluster has no GPU")
+        self.unit = "GPU" if resources.get("GPU") and device != "cpu" else "CPU"
+        self.task = ray.remote(_work).options(
+            num_cpus=1, num_gpus=int(self.unit == "GPU"), max_retries=RETRIES
+        )
+        self.sent: dict[int, tuple[Fold, Any]] = {}
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        log.info("cluster: %d %ss on %d nodes", self.count, self.unit, nodes)
+
+    @property
+    def count(self) -> int:
+        return max(1, int(self.ray.cluster_resources().get(self.unit, 0)))
+
+    def run(self, jobs: Sequence[tuple[Job, list[Fold]]]) -> Iterator[tuple[Key, Outcome]]:
+        """Ray runs a job again if its worker is lost. Its randomness is all in its seeds."""
+        self._send({id(fold): fold for _, folds in jobs for fold in folds})
+        pending = {}
+        for job, folds in jobs:
+            device = "cuda" if self.unit == "GPU" else "cpu"
+            job = job._replace(options=job.options | {"device": device, "progress": False})
+            used = {fit.fold for fit in job.fits}
+            stored = [self.sent[id(f)][1] if i in used else None for i, f in enumerate(folds)]
+            pending[self.task.remote(job, *stored)] = job
+        try:
+            while pending:
+                (ready,), _ = self.ray.wait(list(pending))
+                yield from self._collect(ready, pending.pop(ready))
+        finally:
+            for waiting in pending:
+                self.ray.cancel(waiting)
+
+    def _send(self, folds: dict[int, Fold]) -> None:
+        """A node fetches a stored object once, and its workers map the arrays without a copy."""
+        if not all(fold.in_memory for fold in folds.values()):
+            raise InputError(
+                "a cluster is sent each fold's rows as arrays, but these are streamed or too many "
+                "for this machine's memory; use fewer folds or rows, or leave cluster out"
+            )
+        self.sent = {key: self.sent.get(key) or (f, self.ray.put(f)) for key, f in folds.items()}
+
+    def _collect(self, ready: Any, job: Job) -> list[tuple[Key, Outcome]]:
+        errors = self.ray.exceptions
+        try:
+            return list(self.ray.get(ready))
+        except errors.RayTaskError as error:  # not a trial's fault: those come back as outcomes
+            cause = portable(error.cause or error)
+            raise RunError(f"a worker of the cluster could not begin its job: {cause}") from error
+        except errors.RayError as error:
+            lost = RunError(f"its worker was lost {RETRIES + 1} times ({type(error).__name__})")
+            return [(fit.key, Outcome(error=lost)) for fit in job.fits]
+
+
+def _work(job: Job, *folds: Fold) -> list[tuple[Key, Outcome]]:
+    return list(carry_out(job, folds))

@@ -1,0 +1,106 @@
+"""Scoring a model on rows that it has not seen, with every row taking its turn."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hebelnet.data import Provider
+from hebelnet.data.split import Split
+from hebelnet.ensemble import Ensemble, members_of
+from hebelnet.errors import is_number, require_count
+from hebelnet.layers.output import OutputLayer
+from hebelnet.model import NeuralNet
+from hebelnet.optimizers import Optimizer
+from hebelnet.selection.cluster import workers_at
+from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
+from hebelnet.selection.folds import Folds
+from hebelnet.training.history import mean_history
+
+
+class CrossValidation:
+    """`scores`, `models` and `histories` have an entry for each fold, and `folds` for each row.
+
+    `mean` and `std` hold each metric's mean and sample standard deviation over the folds.
+    """
+
+    def __init__(self, folds: np.ndarray, outcomes: Sequence[Outcome]) -> None:
+        self.folds = folds
+        self.scores = [outcome.scores for outcome in outcomes if outcome.scores]
+        self.models = [outcome.model for outcome in outcomes if outcome.model]
+        self.histories = [
+            mean_history(own.histories) if isinstance(own.model, Ensemble) else own.histories[0]
+            for own in outcomes
+        ]
+        self._outputs = [outcome.outputs for outcome in outcomes]
+        self.mean, self.std = summary(self.scores)
+
+    @property
+    def predictions(self) -> Any:
+        """For each row, what the model that did not train on it predicts."""
+        return self._by_row(lambda output, z: output.predict(z))
+
+    @property
+    def probabilities(self) -> Any:
+        return self._by_row(lambda output, z: output.probabilities(z))
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """All the folds' models as one."""
+        return Ensemble([member for model in self.models for member in members_of(model)])
+
+    def _by_row(self, finish: Callable[[OutputLayer, Any], Any]) -> Any:
+        parts = [finish(m._output, z) for m, z in zip(self.models, self._outputs, strict=True)]
+        return _in_order(parts, np.argsort(np.argsort(self.folds, kind="stable")))
+
+
+def cross_validate(
+    model: NeuralNet,
+    data: Provider,
+    optimizer: Optimizer,
+    epochs: int = 10,
+    *,
+    folds: int = 5,
+    split: Split = "stratified",
+    validation: float | Provider | None = 0.1,
+    cluster: str | None = None,
+    **options: Any,
+) -> CrossValidation:
+    """Train a copy of the model for each fold, as one stack. The model itself is not changed.
+
+    The model's seed draws the folds, as `split` says; a provider's groups stay whole. Each copy
+    fits its own preprocessing, and picks its best epoch on `validation`: a fraction of its own
+    training rows, or a provider. `cluster` is a Ray address; `options` are those of `train`.
+    """
+    require_count("folds", folds, least=2)
+    division = Folds.of(data, folds, validation, split, getattr(model, "seed", 0))
+    candidate = Candidate(model, optimizer, options | {"epochs": epochs}, division, data)
+    with workers_at(cluster, options.get("device", "auto")) as workers:
+        return cross_validated(candidate, division, workers)
+
+
+def cross_validated(candidate: Candidate, division: Folds, workers: Workers) -> CrossValidation:
+    ((_, outcomes),) = fit_all({0: candidate}, workers)
+    for fold, outcome in enumerate(outcomes):
+        if outcome.error:
+            raise type(outcome.error)(f"in fold {fold}: {outcome.error}")
+    assert division.places is not None
+    return CrossValidation(division.places, outcomes)
+
+
+def summary(scores: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each metric's mean and deviation over the folds in which it is defined."""
+    mean, std = {}, {}
+    for name, first in scores[0].items():
+        if name != "rows" and (first is None or is_number(first)):
+            values = [own[name] for own in scores if own[name] is not None]
+            mean[name] = statistics.fmean(values) if values else None
+            std[name] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return mean, std
+
+
+def _in_order(parts: Sequence[Any], order: np.ndarray) -> Any:
+    if isinstance(parts[0], dict):
+        return {key: _in_order([part[key] for part in parts], order) for key in parts[0]}
+    return np.concatenate(parts)[order]

@@ -1,0 +1,141 @@
+"""What is to be trained and scored, and its division into jobs of one shape."""
+
+import functools
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hebelnet.data import Provider
+from hebelnet.ensemble import Ensemble, members_of, untrained
+from hebelnet.errors import require, require_choice
+from hebelnet.model import NeuralNet
+from hebelnet.optimizers import Optimizer
+from hebelnet.selection.folds import Folds
+from hebelnet.selection.prepared import Fold
+from hebelnet.stack import _form as form
+from hebelnet.training import History
+from hebelnet.training.train import Options
+
+Key = tuple[int, int]  # candidate, fold
+
+
+class Candidate:
+    """A way to train: `options` are keywords of `train`, and `rows` says how to batch."""
+
+    def __init__(
+        self,
+        model: NeuralNet,
+        optimizer: Optimizer,
+        options: dict[str, Any],
+        folds: Folds,
+        rows: Provider,
+    ) -> None:
+        require(isinstance(model, NeuralNet), "model", model, "a NeuralNet or an Ensemble")
+        require(isinstance(optimizer, Optimizer), "optimizer", optimizer, "such as SGD(0.1)")
+        check_options(options)
+        self.members = [untrained(member, member.seed) for member in members_of(model)]
+        for member in self.members:
+            folds.teach_classes(member._output)
+        self.is_ensemble = isinstance(model, Ensemble)
+        self.optimizer, self.options = optimizer, options
+        self.batch_size, self.shuffle = rows.batch_size, rows.shuffle
+        self.folds = folds.prepared(self.members[0].preprocessing)
+        alike = all(folds.prepared(own.preprocessing) is self.folds for own in self.members)
+        require(alike, "model", model, "an ensemble whose members have equal preprocessing")
+
+    @functools.cached_property
+    def shape(self) -> list[Any]:
+        """Candidates of equal shape can share a stack."""
+        network = self.members[0]._network()
+        frozen = [layer.arguments().get("frozen") for _, layer in network.walk()]
+        return [form(network), frozen, self.optimizer.form(), self.batch_size, self.options]
+
+
+class Fit(NamedTuple):
+    """One candidate on one fold. The `members` are patterns, and stay untrained."""
+
+    key: Key
+    members: list[NeuralNet]
+    is_ensemble: bool
+    optimizer: Optimizer
+    shuffle: bool
+    fold: int  # its place among the job's folds
+
+
+class Job(NamedTuple):
+    """Fits of one shape. With `only`, those metrics are all that comes back."""
+
+    fits: list[Fit]
+    batch_size: int
+    options: dict[str, Any]
+    only: Collection[str] | None
+
+
+@dataclass
+class Outcome:
+    """A fit's scores on its held-out rows, or else its `error`."""
+
+    scores: dict[str, Any] | None = None
+    error: Exception | None = None
+    model: NeuralNet | None = None
+    outputs: np.ndarray | None = None
+    histories: Sequence[History] = ()
+
+
+class Workers(Protocol):
+    @property
+    def count(self) -> int:
+        """How many jobs can run at once."""
+
+    def run(self, jobs: Sequence[tuple[Job, list[Fold]]]) -> Iterator[tuple[Key, Outcome]]:
+        """Each fit's outcome, in any order."""
+
+
+def check_options(options: dict[str, Any]) -> None:
+    for key, value in options.items():
+        require_choice("an option", key, ["epochs", *Options.__annotations__])
+        for_one_run = key in ("out", "resume", "save_every", "tensorboard", "comm")
+        require(not (for_one_run and value), key, value, "left out for folds and trials")
+
+
+def fit_all(
+    candidates: dict[int, Candidate], workers: Workers, only: Collection[str] | None = None
+) -> Iterator[tuple[int, list[Outcome]]]:
+    """Each candidate's number and its outcomes by fold, as soon as it has them all."""
+    done: dict[int, dict[int, Outcome]] = {number: {} for number in candidates}
+    for (number, fold), outcome in workers.run(list(_jobs(candidates, workers.count, only))):
+        done[number][fold] = outcome
+        if len(done[number]) == len(candidates[number].folds):
+            yield number, [own for _, own in sorted(done.pop(number).items())]
+
+
+def _jobs(
+    candidates: dict[int, Candidate], workers: int, only: Collection[str] | None
+) -> Iterator[tuple[Job, list[Fold]]]:
+    """One for each shape, cut up as far as it takes to give every worker its share."""
+    groups: list[list[int]] = []
+    for number, own in candidates.items():
+        alike = (group for group in groups if candidates[group[0]].shape == own.shape)
+        if group := next(alike, None):
+            group.append(number)
+        else:
+            groups.append([number])
+    for group in groups:
+        folds = functools.reduce(operator.or_, (_by_id(candidates[n].folds) for n in group))
+        fits = [
+            Fit((n, i), c.members, c.is_ensemble, c.optimizer, c.shuffle, [*folds].index(id(fold)))
+            for n, c in ((n, candidates[n]) for n in group)
+            for i, fold in enumerate(c.folds)
+        ]
+        first, share = candidates[group[0]], -(-workers * len(group) // len(candidates))
+        size = -(-len(fits) // share)
+        for start in range(0, len(fits), size):
+            job = Job(fits[start : start + size], first.batch_size, first.options, only)
+            yield job, list(folds.values())
+
+
+def _by_id(folds: Sequence[Fold]) -> dict[int, Fold]:
+    return {id(fold): fold for fold in folds}

@@ -1,0 +1,121 @@
+"""Dividing rows into folds, each with its own training and validation rows."""
+
+import heapq
+import pickle
+from collections.abc import Sequence
+from typing import Any, Self, get_args
+
+import numpy as np
+
+from hebelnet.data import Preprocessing, Provider, hold_out
+from hebelnet.data.split import READ_ROWS, Split, numbered, strata
+from hebelnet.data.subset import Subset
+from hebelnet.errors import InputError, is_number, require, require_choice, require_count
+from hebelnet.layers.labels import Label, Labels
+from hebelnet.layers.output import OutputLayer
+from hebelnet.registry import anew
+from hebelnet.selection.prepared import Fold, Parts, prepare
+
+KEPT_PREPARATIONS = 4
+
+
+class Folds:
+    """The parts of each fold. `places` has the fold that holds each row of `data` out."""
+
+    def __init__(self, data: Provider, parts: Sequence[Parts], places: np.ndarray | None) -> None:
+        self.data, self.parts, self.places = data, parts, places
+        self._prepared: dict[bytes, list[Fold]] = {}
+        self._classes: dict[str, list[list[Label]]] = {}
+
+    @classmethod
+    def of(
+        cls,
+        data: Provider,
+        folds: int | None,
+        validation: float | Provider | None,
+        split: Split,
+        seed: int,
+    ) -> Self:
+        """The best epoch is chosen on `validation`, so that the held-out fold only ever scores.
+
+        Without `folds` there is one, whose validation rows do both.
+        """
+        require(isinstance(data, Provider), "data", type(data), "a provider: DataProvider(x, y)")
+        fraction = is_number(validation) and 0 <= validation < 1
+        ok = fraction or isinstance(validation, Provider | None)
+        require(ok, "validation", validation, "a fraction below 1, or a provider")
+        require_choice("split", split, get_args(Split))
+
+        def divided(rows: Provider) -> tuple[Provider, Provider | None]:
+            if isinstance(validation, Provider):
+                return rows, validation
+            return hold_out(rows, validation, split, seed) if validation else (rows, None)
+
+        if folds is None:
+            train, held_out = divided(data)
+            require(held_out is not None, "validation", validation, "given, or else folds")
+            assert held_out is not None
+            return cls(data, [Parts(train, held_out, held_out)], None)
+        places = assign_folds(data, folds, split, seed)
+        held = [places == fold for fold in range(folds)]
+        return cls(data, [Parts(*divided(Subset(data, ~h)), Subset(data, h)) for h in held], places)
+
+    @property
+    def sizes(self) -> list[list[int]]:
+        return [[len(rows or ()) for rows in parts] for parts in self.parts]
+
+    def prepared(self, preprocessing: Preprocessing) -> list[Fold]:
+        """Fitted and applied once for each fold, however many models have these settings."""
+        key = pickle.dumps((type(preprocessing).__name__, vars(preprocessing)))
+        folds = self._prepared.pop(key, None) or prepare(self.parts, preprocessing)
+        self._prepared = dict([*self._prepared.items(), (key, folds)][-KEPT_PREPARATIONS:])
+        return folds
+
+    def teach_classes(self, output: OutputLayer) -> None:
+        """Tell an untrained layer of all classes, since a fold's training rows may lack one."""
+        if self.places is None or not (heads := _classifiers(output)):
+            return
+        key = repr([(type(h), h.classes) for h in heads] + [getattr(output, "tasks", None)])
+        if key not in self._classes:
+            observer = anew(output, {})
+            for block in self.data.blocks(READ_ROWS):
+                if targets := self.data.read_targets(*block):
+                    observer.observe(targets)
+            self._classes[key] = [head.classes for head in _classifiers(observer)]
+        for head, classes in zip(heads, self._classes[key], strict=True):
+            head.classes, head.counts = list(classes), [0.0] * len(classes)
+
+
+def assign_folds(data: Provider, folds: int, split: Split, seed: int) -> np.ndarray:
+    """Each row's fold. Groups stay whole; "ordered" cuts the rows into runs."""
+    require_count("folds", folds, least=2)
+    require_count("seed", seed, least=0)
+    if len(data) < folds:
+        raise InputError(f"{len(data):,} rows are too few for {folds} folds")
+    rng, count = np.random.default_rng([seed, 2]), len(data)
+    if data.read_groups(0, 1) is not None:
+        return _by_group(data, folds, None if split == "ordered" else rng)
+    if split == "ordered":
+        return np.arange(count) * folds // count
+    order = np.lexsort([rng.permutation(count), *(strata(data) if split == "stratified" else ())])
+    places = np.empty(count, np.int32)
+    places[order] = np.arange(count) % folds  # dealt out like cards, class by class
+    return places
+
+
+def _by_group(data: Provider, folds: int, rng: np.random.Generator | None) -> np.ndarray:
+    groups = numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
+    sizes = np.bincount(groups)
+    if len(sizes) < folds:
+        raise InputError(f"{len(sizes)} groups are too few for {folds} folds")
+    places = np.arange(len(sizes)) * folds // len(sizes)
+    if rng:  # the largest group first, each to the fold that is the smallest so far
+        filled = [(0, fold) for fold in range(folds)]
+        for group in np.lexsort([rng.permutation(len(sizes)), -sizes]):
+            rows, places[group] = filled[0]
+            heapq.heapreplace(filled, (rows + sizes[group], filled[0][1]))
+    return np.asarray(places[groups])
+
+
+def _classifiers(output: OutputLayer) -> list[Any]:
+    return [layer for _, layer in output.walk() if isinstance(layer, Labels)]

@@ -1,0 +1,135 @@
+"""A fold's rows with their inputs encoded once, for all the models that train on them."""
+
+import copy
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hebelnet.backends import Array, make_ops
+from hebelnet.backends.arrays import as_host_array
+from hebelnet.data import DataProvider, Preprocessing, Provider
+from hebelnet.data.provider import each_block, read_rows
+from hebelnet.errors import InputError
+
+log = logging.getLogger("hebelnet")
+
+
+class Parts(NamedTuple):
+    train: Provider
+    validation: Provider | None
+    held_out: Provider
+
+
+class Applied(Preprocessing):
+    """Stands in for `fitted` while a model trains on rows that it has encoded already."""
+
+    def __init__(self, fitted: Preprocessing) -> None:
+        vars(self).update(vars(fitted))
+        self.fitted = fitted
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def fit(self, data: Provider) -> None:
+        pass
+
+    def encode(self, x: Any, start: int = 0) -> Array:
+        return x
+
+    def report(self) -> None:
+        pass
+
+    def state(self) -> dict[str, Any]:
+        """Enough to tell which members of a stack can share their rows on the device."""
+        return {"id": id(self)}
+
+
+@dataclass
+class Fold:
+    """If it is `in_memory`, it consists of plain arrays, and can be sent to another machine."""
+
+    preprocessing: Applied
+    parts: Parts
+
+    @property
+    def in_memory(self) -> bool:
+        return self.parts.train.in_memory
+
+    @property
+    def bytes(self) -> int:
+        return _size(self.parts, self.preprocessing)
+
+
+def prepare(folds: Sequence[Parts], preprocessing: Preprocessing) -> list[Fold]:
+    """Each fold's preprocessing sees its training rows and no others."""
+    room = make_ops("cpu").free_bytes() // 2
+    prepared = []
+    for number, parts in enumerate(folds):
+        if not len(parts.train) or not len(parts.held_out):
+            raise InputError(
+                f"there are no {'validation' if len(parts.train) else 'training'} rows"
+            )
+        with quiet(logging.WARNING if number else logging.INFO):  # one fold speaks for all
+            fitted = copy.deepcopy(preprocessing)
+            fitted.fit(parts.train)
+            keep = _size(parts, fitted) * len(folds) < room and not parts.train.stream
+            distinct = {id(part): part for part in parts if part is not None}
+            encoded: dict[int, Any] = {key: _Encoding(p, fitted) for key, p in distinct.items()}
+            encoded = {key: _held(part) if keep else part for key, part in encoded.items()}
+        own: list[Any] = [encoded.get(id(part)) for part in parts]
+        prepared.append(Fold(Applied(fitted), Parts(*own)))
+    return prepared
+
+
+class _Encoding(Provider):
+    """For rows too many to hold: they are encoded whenever they are read."""
+
+    def __init__(self, parent: Provider, preprocessing: Preprocessing) -> None:
+        self.parent, self.preprocessing, self.stream = parent, preprocessing, parent.stream
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def read(self, start: int, stop: int) -> tuple[Any, ...]:
+        _, x, y, weights = read_rows(self.parent, start, stop)
+        return self.preprocessing.encode(x, start), y, weights
+
+    def blocks(self, rows: int) -> list[tuple[int, int]]:
+        return self.parent.blocks(rows)
+
+
+def _held(rows: _Encoding) -> Provider:
+    _, x, y, weights = zip(*each_block(rows, 1 << 16), strict=True)
+    rows.preprocessing.report()
+    targets = {name: _compact(np.concatenate([block[name] for block in y])) for name in y[0]}
+    inputs = np.concatenate([as_host_array(block) for block in x])
+    return DataProvider(inputs, targets, weights=np.concatenate(weights), stream=rows.stream)
+
+
+def _compact(targets: np.ndarray) -> np.ndarray:
+    """Short labels as a plain array, which is quicker to encode than one of objects."""
+    labels = set(targets.flat) if targets.dtype == object else {None}
+    short = all(isinstance(text, str) and len(text) < 32 and "\0" not in text for text in labels)
+    return targets.astype(str) if short else targets
+
+
+def _size(parts: Parts, preprocessing: Preprocessing) -> int:
+    return 4 * preprocessing.width * sum(len(part) for part in parts if part is not None)
+
+
+@contextmanager
+def quiet(level: int) -> Iterator[None]:
+    """Drops the notices up to this level."""
+
+    def above(record: logging.LogRecord) -> bool:
+        return record.levelno > level
+
+    log.addFilter(above)
+    try:
+        yield
+    finally:
+        log.removeFilter(above)

@@ -1,0 +1,61 @@
+"""Scoring many trained models on their held-out rows, a stack at a time."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends import Ops, make_ops
+from hebelnet.data import Provider
+from hebelnet.data.provider import each_block
+from hebelnet.encoded import EncodedData
+from hebelnet.errors import InputError
+from hebelnet.inference import block_rows
+from hebelnet.model import NeuralNet
+from hebelnet.pooling import pooled
+from hebelnet.stack import Stack
+from hebelnet.training.feed import deduplicated
+
+
+def held_out_scores(
+    teams: Sequence[Sequence[NeuralNet]],
+    rows: Sequence[Provider],
+    device: str,
+    only: Collection[str] | None,
+) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """The metrics and the outputs z of each team, which is a model or an ensemble's members."""
+    first = next(iter(teams[0][0].parameters().values())).value
+    ops = make_ops(device, "fp64" if first.dtype == np.float64 else "fp32")
+    distinct, places = deduplicated([t[0]._encoded(r) for t, r in zip(teams, rows, strict=True)])
+    results: dict[int, tuple[dict[str, Any], np.ndarray]] = {}
+    for place, data in enumerate(distinct):
+        own = [i for i in range(len(teams)) if places[i] == place]
+        outputs, *truth = _passed([model for i in own for model in teams[i]], data, ops)
+        each = iter(outputs)
+        for i in own:
+            heads, z = [model._output for model in teams[i]], [next(each) for _ in teams[i]]
+            with np.errstate(all="ignore"):
+                together = pooled(heads, z) if len(z) > 1 else z[0]
+            scores = heads[0].score(together, truth[0], truth[1], truth[2], only)
+            results[i] = {"rows": len(data), **scores}, together
+    return [results[i] for i in range(len(teams))]
+
+
+def _passed(models: Sequence[NeuralNet], data: EncodedData, ops: Ops) -> list[np.ndarray]:
+    """All models' outputs (models, rows, any), the targets, their weights and the rows'."""
+    outputs, truths = [], []
+    with ops.active():
+        stack = Stack([model._network() for model in models], ops)
+        size = block_rows(stack.network, data.preprocessing.width, stack.size)
+        for rows in each_block(data.provider, 1 << 16):
+            x, *truth = data.encode(rows)
+            truths.append(truth)
+            x = ops.array(x)[None]
+            for start in range(0, x.shape[1], size):
+                part = x[:, start : start + size]
+                z = stack.outputs(np.broadcast_to(part, (stack.size, *part.shape[1:])))
+                outputs.append(ops.to_host(z))
+    targets, weights, row_weights = map(np.concatenate, zip(*truths, strict=True))
+    if not weights.any():
+        raise InputError("no row of a fold has both a target and a weight above 0; use fewer folds")
+    return [np.concatenate(outputs, axis=1), targets, weights, row_weights]

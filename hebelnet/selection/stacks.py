@@ -1,0 +1,135 @@
+"""Carrying out a job on one device, in stacks as large as its memory allows."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hebelnet.backends import Ops, choose_device, make_ops
+from hebelnet.data import Provider
+from hebelnet.ensemble import Ensemble, untrained
+from hebelnet.errors import DivergedError, InputError, RunError
+from hebelnet.model import NeuralNet
+from hebelnet.selection.fits import Fit, Job, Key, Outcome
+from hebelnet.selection.prepared import Fold
+from hebelnet.selection.scoring import held_out_scores
+from hebelnet.sharing import copy_fitted
+from hebelnet.training import train
+
+CPU_STACK_BYTES = 1 << 24  # a stack that outgrows the caches is slower than its members one by one
+
+
+class ThisProcess:
+    count = 1
+
+    def run(self, jobs: Sequence[tuple[Job, list[Fold]]]) -> Iterator[tuple[Key, Outcome]]:
+        for job, folds in jobs:
+            yield from carry_out(job, folds)
+
+
+def carry_out(job: Job, folds: Sequence[Fold]) -> Iterator[tuple[Key, Outcome]]:
+    options = {"device": "auto", "precision": "tf32"} | job.options
+    device = choose_device(options["device"], options["precision"])
+    job, ops = job._replace(options=options | {"device": device}), make_ops(device)
+    room = ops.free_bytes() // 2
+    used = [folds[i] for i in {fit.fold for fit in job.fits}]
+    # Rows that must be streamed serve one stack at a time.
+    together = all(f.in_memory for f in used) and sum(f.bytes for f in used) < room // 2
+    groups: dict[int, list[Fit]] = {}
+    for fit in job.fits:
+        groups.setdefault(0 if together else fit.fold, []).append(fit)
+    for fits in groups.values():
+        most = _most_members(job._replace(fits=fits), folds, ops, room // 2)
+        stacks = math.ceil(sum(len(fit.members) for fit in fits) / most)
+        size = math.ceil(len(fits) / stacks)
+        for start in range(0, len(fits), size):
+            yield from _attempt(job._replace(fits=fits[start : start + size]), folds)
+
+
+def _most_members(job: Job, folds: Sequence[Fold], ops: Ops, room: int) -> int:
+    """By an estimate: weights with their state, a batch's outputs, and the validation outputs."""
+    fit = job.fits[0]
+    if len(job.fits) == 1:
+        return 1
+    model, parts = _fresh(fit.members[0], folds[fit.fold]), folds[fit.fold].parts
+    try:
+        model.build(parts.train)
+    except InputError:
+        return 1  # each fit then reports its own error
+    arrays = [parameter.value for parameter in model.parameters().values()]
+    widths = [array.shape[1] for array in arrays if array.ndim == 2] or [1]
+    weights = sum(array.size for array in arrays) * (4 + len(fit.optimizer.slots))
+    batch = 4 * min(job.batch_size, len(parts.train)) * (model.preprocessing.width + sum(widths))
+    outputs = (len(parts.held_out) + len(parts.validation or ())) * (1 + widths[-1])
+    on_host = make_ops("cpu").free_bytes() // (16 * (weights + outputs))
+    limit = min(room, CPU_STACK_BYTES) if ops.device == "cpu" else room
+    return max(1, min(on_host, limit // (4 * (weights + batch + outputs))))
+
+
+def _attempt(job: Job, folds: Sequence[Fold]) -> Iterator[tuple[Key, Outcome]]:
+    """If a stack fails, its halves are tried, until the fits that are to blame stand alone."""
+    try:
+        outcomes = _train(job, folds)
+    except Exception as error:
+        if len(job.fits) == 1 or isinstance(error, DivergedError):
+            # A new error, since the old one's traceback holds on to the stack's memory.
+            outcomes = [Outcome(error=portable(error))] * len(job.fits)
+        else:
+            outcomes = []
+    yield from zip((fit.key for fit in job.fits), outcomes, strict=False)
+    if not outcomes:
+        half = len(job.fits) // 2
+        yield from _attempt(job._replace(fits=job.fits[:half]), folds)
+        yield from _attempt(job._replace(fits=job.fits[half:]), folds)
+
+
+def portable(error: BaseException) -> Exception:
+    """One of our errors with the same message, and nothing else attached."""
+    for kind in InputError, DivergedError, RunError:
+        if isinstance(error, kind):
+            return kind(str(error))
+    return RunError(f"{type(error).__name__}: {error}")
+
+
+def _train(job: Job, folds: Sequence[Fold]) -> list[Outcome]:
+    providers: dict[tuple[int, bool], Provider] = {}
+    for fold, shuffle in {(fit.fold, fit.shuffle) for fit in job.fits}:
+        providers[fold, shuffle] = rows = copy.copy(folds[fold].parts.train)
+        rows.batch_size, rows.shuffle = job.batch_size, shuffle
+    teams = [[_fresh(member, folds[fit.fold]) for member in fit.members] for fit in job.fits]
+    fits = [fit for fit in job.fits for _ in fit.members]
+    validation: list[Any] = [folds[fit.fold].parts.validation for fit in fits]
+    histories = iter(
+        train(
+            [model for team in teams for model in team],
+            [providers[fit.fold, fit.shuffle] for fit in fits],
+            [fit.optimizer for fit in fits],
+            validation=None if validation[0] is None else validation,
+            **job.options,
+        )
+    )
+    held_out = [folds[fit.fold].parts.held_out for fit in job.fits]
+    results = held_out_scores(teams, held_out, job.options["device"], job.only)
+    outcomes = []
+    for fit, team, (scores, outputs) in zip(job.fits, teams, results, strict=True):
+        own = [next(histories) for _ in team]
+        if lost := [len(history) + 1 for history in own if history.diverged]:
+            message = (
+                f"training diverged in epoch {lost[0]}; try a lower learning_rate or clip_norm"
+            )
+            outcomes.append(Outcome(error=DivergedError(message)))
+        elif job.only:
+            outcomes.append(Outcome(scores))
+        else:
+            for model in team:
+                model.preprocessing = folds[fit.fold].preprocessing.fitted
+            model = Ensemble(team) if fit.is_ensemble else team[0]
+            outcomes.append(Outcome(scores, None, model, outputs, own))
+    return outcomes
+
+
+def _fresh(pattern: NeuralNet, fold: Fold) -> NeuralNet:
+    model = untrained(pattern, pattern.seed)
+    model.preprocessing = fold.preprocessing
+    copy_fitted(pattern._output, model._output)  # the classes of all folds
+    return model

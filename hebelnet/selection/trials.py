@@ -1,0 +1,100 @@
+"""The record of a search, which is also all that resuming it takes."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from hebelnet.errors import InputError
+from hebelnet.files import replacing
+from hebelnet.metrics import HIGHER_IS_BETTER
+from hebelnet.selection.space import Point, Space, values_at
+
+
+@dataclass
+class Trial:
+    """`score` and `std` are the mean and deviation of `scores`, the metric on each fold."""
+
+    number: int
+    values: dict[str, Any]
+    point: Point = field(repr=False)
+    state: Literal["pending", "complete", "failed"] = "pending"
+    score: float | None = None
+    std: float | None = None
+    scores: list[float | None] = field(default_factory=list, repr=False)
+    error: str | None = None
+
+
+class Trials:
+    """With a `folder`, they are kept in trials.json. `setup` must be the same to resume."""
+
+    def __init__(
+        self, space: Space, metric: str, folder: Path | None, setup: dict[str, Any]
+    ) -> None:
+        self.space, self.metric, self.folder = space, metric, folder
+        self.setup = json.loads(_as_json({"metric": metric, "space": dict(space), **setup}))
+        self.all: list[Trial] = []
+        if folder and (folder / "trials.json").exists():
+            self._read(folder / "trials.json")
+
+    def add(self, points: Sequence[Point]) -> None:
+        for point in points:
+            self.all.append(Trial(len(self.all), values_at(self.space, point), point))
+
+    def cost(self, trial: Trial) -> float:
+        """Lower is better. A failure is the worst, so that the sampler keeps away from its like."""
+        sign = -1 if self.metric.rpartition(".")[2] in HIGHER_IS_BETTER else 1
+        return math.inf if trial.score is None else sign * trial.score
+
+    def ranked(self) -> list[Trial]:
+        return sorted(self.all, key=self.cost)
+
+    def save(self) -> None:
+        if self.folder:
+            record = {"metric": self.metric, "setup": self.setup, "trials": [*map(vars, self.all)]}
+            with replacing(self.folder / "trials.json") as file:
+                file.write(_as_json(record).encode())
+
+    def save_table(self) -> None:
+        from hebelnet.sheet import write_sheet, writing  # here, since Arrow is slow to import
+
+        if self.folder:
+            rows = [
+                [rank, t.number, t.state, t.score, t.std, *map(shown, t.values.values()), t.error]
+                for rank, t in enumerate(self.ranked(), 1)
+            ]
+            names = ["rank", "trial", "state", "score", "std", *self.space, "error"]
+            columns = dict(zip(names, np.array(rows, object).T, strict=True))
+            with writing(self.folder / "trials.csv") as (file, separator):
+                write_sheet(file, [columns], separator)
+
+    def _read(self, path: Path) -> None:
+        try:
+            record = json.loads(path.read_bytes())
+            changed = [key for key, value in self.setup.items() if record["setup"][key] != value]
+            for own in [] if changed else record["trials"]:
+                self.all.append(Trial(**own | {"values": values_at(self.space, own["point"])}))
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+        if changed:
+            raise InputError(
+                f"cannot resume {self.folder}: the search was begun with another {changed[0]}; "
+                "set it back, or begin a new search"
+            )
+
+
+def shown(value: Any) -> Any:
+    return value if isinstance(value, str | int | float) else _as_json(value)
+
+
+def _as_json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        if hasattr(item, "__dataclass_fields__"):
+            return asdict(item)
+        return item.tolist() if hasattr(item, "tolist") else getattr(item, "__name__", repr(item))
+
+    return json.dumps(value, default=plain, ensure_ascii=False)
