@@ -16,13 +16,14 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "hebelnet-installed"  # written last: the setup's fingerprint, then its extras
+SMALL_EXTRAS = {"onnx", "search", "tensorboard"}  # always, so that no later command needs a network
 
 
 def launch(module, arguments, extras=()):
     """Become `python -m module`, so that signals and the exit code pass straight through."""
     python = os.environ.get("HEBELNET_PYTHON")
     try:
-        python = python or prepared(set(extras))
+        python = python or prepared({*SMALL_EXTRAS, *extras})
         # This checkout comes first, also in a ready interpreter that lacks hebelnet.
         paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)

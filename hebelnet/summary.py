@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain, with_values
 from hebelnet.layers.dense import DEFAULTS
-from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.parameter import Parameter, blank
 from hebelnet.registry import Registered
 
 LONGEST_VALUE = 60
@@ -86,7 +86,7 @@ def _widths(layers: Sequence[tuple[str, Layer]], n_in: int) -> dict[str, int]:
         return lambda width: widths.setdefault(name, build(width))
 
     copies = [
-        (place, with_values(layer, dict.fromkeys(layer.parameters().values())))
+        (place, with_values(layer, {p: blank(*p.value.shape) for p in layer.parameters().values()}))
         for place, layer in layers
     ]
     for name, layer in list(_walk(copies)):

@@ -34,7 +34,9 @@ def report_run(
     Without test rows, the page shows the validation rows, or else some of the training rows.
     """
     part, rows = "validation", splits.validation
-    if rows is None:
+    folds = config.cross_validation
+    learnt = folds and folds.ensemble and isinstance(config.data.validation, float)
+    if not tested and (rows is None or learnt):  # folds train on the held-out rows too
         share = MOST_TRAINING_ROWS / len(splits.train)
         chosen = np.random.default_rng(0).random(len(splits.train), np.float32) < share
         part, rows = "training", Subset(splits.train, chosen)
