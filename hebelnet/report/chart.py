@@ -80,8 +80,8 @@ class Chart:
 
     def line(self, x: Any, y: Any, colour: str = "first", name: str = "") -> None:
         points = self._points(x, y)
-        kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).round()
-        path = " ".join("{:.1f},{:.1f}".format(*points[int(i)]) for i in kept)
+        kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).round().astype(int)
+        path = " ".join(f"{a:.1f},{b:.1f}" for a, b in points[kept].tolist())
         self.marks.append(tag(f"polyline.{colour}", points=path))
         if len(points) == 1:
             self.dots(x, y, colour)
@@ -95,7 +95,7 @@ class Chart:
         self, x: Any, y: Any, colour: str = "first", radius: Any = 3.5, notes: Sequence[str] = ()
     ) -> None:
         """`notes` show on hovering, and need x and y to be finite."""
-        points = self._points(x, y)
+        points = self._points(x, y).tolist()
         titles = [tag("title", note) for note in notes] or [Html()] * len(points)
         each = zip(points, np.broadcast_to(radius, len(points)).tolist(), titles, strict=True)
         circles = "".join(  # by hand, since there may be thousands
@@ -135,12 +135,11 @@ class Chart:
         picture = tag("svg", frame, self.marks, viewBox=box, role="img", aria_label=about)
         return tag("div.chart", picture, tag("div.keys", keys) if keys else None)
 
-    def _points(self, x: Any, y: Any) -> list[list[float]]:
+    def _points(self, x: Any, y: Any) -> np.ndarray:
         x, y = np.asarray(x, float), np.asarray(y, float)
         known = np.isfinite(x) & np.isfinite(y)
         placed = self.x.place(x[known], LEFT, RIGHT), self.y.place(y[known], BOTTOM, TOP)
-        points: list[list[float]] = np.column_stack(placed).tolist()
-        return points
+        return np.column_stack(placed)
 
 
 def spread_out(*values: Any) -> str:
