@@ -131,8 +131,8 @@ class CsvSource(PiecedSource):
             for line, cells in records(lines, self.delimiter, strict):
                 if len(cells) != len(self.names):
                     raise InputError(
-                        f"{self.path}, line {line}: {len(cells)} cells, but the table has "
-                        f"{len(self.names)} columns; mend the line (a cell with {self.delimiter!r} "
+                        f"{self.path}, line {line}: the table has {len(self.names)} columns, "
+                        f"but this row has {len(cells)}; mend it (a cell with {self.delimiter!r} "
                         f"in it needs quotes), or set {setting('delimiter')} or header"
                     )
                 yield line, cells

@@ -1,5 +1,7 @@
-"""Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
+"""Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5, 1 234,5, $5 or 5%."""
 
+import unicodedata
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +26,18 @@ _CURRENCY = r"\p{Sc}"
 NUMBER = {".": rf"[-+]?({_unsigned('.', ',')})", ",": rf"[-+]?({_unsigned(',', '.')})"}
 ANY_NUMBER = rf"[-+]?({_EITHER}|inf|infinity)"
 AMOUNT = rf"[-+(]?{_CURRENCY}? ?-?{_EITHER}( ?[%{_CURRENCY}]| [\pL/°]+\d?|[kmc]?[gml])?[-)]?"
-"""Also $5, 5%, 5 kg and (5): surely meant as numbers, but not read as such."""
+"""Also $5, 5%, 5 kg and (5): surely meant as numbers, even where they cannot be read as such."""
 
 
 class Notation(NamedTuple):
-    """A column's decimal mark. With a `doubtful` mark, as in 1.234, a cell has two readings."""
+    """A column's decimal mark. With a `doubtful` mark, as in 1.234, a cell has two readings.
+
+    `sign` is the column's currency sign or %, as a spreadsheet's format adds them.
+    """
 
     mark: str
     doubtful: str = ""
+    sign: str = ""
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -47,9 +53,26 @@ def tidy(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
 
 
+def sign_of(text: pa.Array) -> str:
+    """The currency sign or % that most of the cells have."""
+    text = text[:1000].drop_null()
+    signs = pc.extract_regex(text, rf"(?P<sign>[%{_CURRENCY}])").drop_null().field("sign")
+    common = Counter(signs.to_pylist()).most_common(1)
+    return common[0][0] if common and 2 * common[0][1] > len(tidy(text).drop_null()) else ""
+
+
+def bare(text: pa.Array, sign: str) -> pa.Array:
+    """Tidy text without that sign. ($5) is an accountant's -5."""
+    if not sign:
+        return text
+    sign = rf"\x{{{ord(unicodedata.normalize('NFKC', sign)[0]):x}}}"
+    text = pc.replace_substring_regex(text, rf"^([-+(]?){sign} *| *{sign}(\)?)$", r"\1\2")
+    return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+
+
 def decimal_mark(text: pa.Array) -> str | None:
     """The mark that a column of numbers gives away, by cells such as 1,5 or 1,234.5."""
-    text = tidy(text).drop_null()
+    text = bare(tidy(text), sign_of(text)).drop_null()
     point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])
     if point.sum() == comma.sum() or 2 * (point | comma).sum() < len(text):
         return None
@@ -59,15 +82,19 @@ def decimal_mark(text: pa.Array) -> str | None:
 def parse_numbers(text: pa.Array, notation: Notation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers, NaN where missing; which cells hold none; and which are ambiguous."""
     ambiguous = np.zeros(len(text), bool)
-    if notation.mark == "." and "." not in notation.doubtful:
+    if notation.mark == "." and "." not in notation.doubtful and not notation.sign:
         try:
             return np.asarray(text.cast(pa.float64())), ambiguous, ambiguous
         except pa.ArrowInvalid:
             pass  # some cell needs the slower reading below
-    text = tidy(text)
+    written = tidy(text)
+    text = bare(written, notation.sign)
     valid = matches(text, NUMBER[notation.mark])
+    if percent := notation.sign == "%":
+        valid = valid & matches(written, ".*%.*")  # among these, 5 could be 5% or 500%
     if notation.doubtful:
         ambiguous = matches(text, rf"[-+]?[1-9]\d{{0,2}}[{notation.doubtful}]\d{{3}}")
     digits = pc.replace_substring_regex(text, rf"[^-+e\d{notation.mark}]", "")
     digits = pc.if_else(valid, pc.replace_substring(digits, ",", "."), None)
-    return np.asarray(digits.cast(pa.float64())), ~valid & np.asarray(text.is_valid()), ambiguous
+    numbers = np.asarray(digits.cast(pa.float64())) / (100 if percent else 1)
+    return numbers, ~valid & np.asarray(text.is_valid()), ambiguous

@@ -31,6 +31,7 @@ class Source(ABC):
 
     def __init__(self) -> None:
         self._date_readings: dict[str, list[str]] = {}
+        self._notations: dict[str, Notation] = {}
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -61,9 +62,10 @@ class Source(ABC):
         found = [self.find(name) for name in names]
         if absent := [name for name, own in zip(names, found, strict=True) if own is None]:
             close = suggestion(absent[0], set(self.names) - set(found))
+            hint = self.hint * (absent == list(names))
             raise InputError(
                 f"{self.name} has no column {listing(absent)}{purpose}; its columns are "
-                f"{listing(self.names, 12)}{close or self.hint}"
+                f"{listing(self.names, 12)}{close or hint}"
             )
         return [name for name in found if name is not None]
 
@@ -75,6 +77,12 @@ class Source(ABC):
             raise SettingError(str(error), key) from error
 
     def notation(self, name: str) -> Notation:
+        if name not in self._notations:
+            sign = numerals.sign_of(self.sample.text(name).drop_null())
+            self._notations[name] = self._decimals(name)._replace(sign=sign)
+        return self._notations[name]
+
+    def _decimals(self, name: str) -> Notation:
         """By the column's own cells, or else by those of the other columns."""
         if self.reading.decimal:
             return Notation(self.reading.decimal)

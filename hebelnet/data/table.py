@@ -83,12 +83,15 @@ class Table:
             notation = self.source.notation(name)
             numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
             if ambiguous.any() and self.trained.decimal:
-                notation = numerals.Notation(self.trained.decimal)
+                notation = numerals.Notation(self.trained.decimal, sign=notation.sign)
                 numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
             if ambiguous.any():
                 cause = "has either a decimal mark or a thousands separator; set "
                 self.refuse(name, ambiguous, f"{cause}{setting('decimal')} to '.' or ','")
             if words.any():
+                if notation.sign:
+                    cause = f"is not a number with {notation.sign!r}, as the column's others are"
+                    self.refuse(name, words, f"{cause}; mend it, or set {setting('missing')}")
                 other = "," if notation.mark == "." else "."
                 if numerals.matches(self.text(name), numerals.NUMBER[other])[words.argmax()]:
                     cause = f"is not a number with the decimal mark {notation.mark!r}"

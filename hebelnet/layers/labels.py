@@ -33,6 +33,8 @@ def is_missing(value: object) -> bool:
 
 
 def _plain(label: Any) -> Label | None:
+    if type(label) is str:  # by far the commonest, and this runs for every cell
+        return label
     label = label.item() if isinstance(label, np.generic) else label
     if is_missing(label):
         return None

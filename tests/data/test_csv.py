@@ -98,6 +98,20 @@ def test_an_ambiguous_number_names_the_key_that_settles_it(read, text, key, valu
     assert read(text, "y", **{key: value})[1] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$1,234.50", "-$5", "($7.25)", "0", "N/A"], [1234.5, -5, -7.25, 0]),
+        (["1.234,50 €", "-5 €", "7,25€"], [1234.5, -5, 7.25]),
+        (["12.5%", "-50 %", "200%"], [0.125, -0.5, 2]),
+    ],
+)
+def test_a_spreadsheets_formats_for_money_and_percentages(tmp_path, cells, expected):
+    path = save(tmp_path / "t.csv", {"n": range(len(cells)), "y": cells}, delimiter=";")
+    y = FileProvider(path, "y", target_types={"y": "number"}).read_targets(0, len(expected))
+    assert y["y"].tolist() == expected
+
+
 def test_an_ambiguous_date_names_the_key_that_settles_it(read):
     text = "day\n01/02/2024\n03/02/2024\n10/04/2024\n"
     with pytest.raises(InputError, match=r"day first or month first.*data\.date_format"):
@@ -119,9 +133,9 @@ GOOD = "a,b,y\n" + "".join(f"{i % 7},{i / 8},{i % 2}\n" for i in range(1000))
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (GOOD + "1,2,0,4\n", "line 1002: 4 cells, but the table has 3"),
-        (GOOD + "1,2", "line 1002: 2 cells"),
-        ("\ntitle\n" + GOOD + "\n\n1\n", "line 1006: 1 cells"),
+        (GOOD + "1,2,0,4\n", "line 1002: the table has 3 columns, but this row has 4"),
+        (GOOD + "1,2", "line 1002: .* has 2;"),
+        ("\ntitle\n" + GOOD + "\n\n1\n", "line 1006: .* has 1;"),
         (GOOD + '1,2,"0\n1,2,1\n', "line 1002: a quote is not closed"),
         (GOOD + "1,oops,0\n", r"row 1001 \(line 1002\), column 'b': 'oops' is not a number"),
         (GOOD + "1,inf,0\n", r"line 1002\), column 'b': 'inf' is not a finite"),
@@ -129,8 +143,10 @@ GOOD = "a,b,y\n" + "".join(f"{i % 7},{i / 8},{i % 2}\n" for i in range(1000))
         (GOOD + "1,2,maybe\n", "column 'y': 'maybe'.*set task to classification"),
         (GOOD + "Total,62437.5,500\n", "the last row begins with 'Total'"),
         (GOOD + GOOD, r"line 1002\), column '.': '.' is not a number"),
-        ("a,b,y\n1,2,no,\n3,4,yes,\n", "line 2: 4 cells, but the table has 3"),
-        ("a,y\n" + "".join(f"${i}.50,1\n" for i in range(30)), r"'\$0.50' is not a number"),
+        ("a,b,y\n1,2,no,\n3,4,yes,\n", "line 2: .* has 4;"),
+        ("a,y\n" + "".join(f"{i} kg,1\n" for i in range(30)), "'0 kg' is not a number"),
+        ("a,y\n" + "".join(f"${i},1\n" for i in range(30)) + "€5,1", r"'€5'.* with '\$'"),
+        ("a,y\n" + "".join(f"{i}%,1\n" for i in range(30)) + "5,1", "'5'.* with '%'"),
         ("a,a,y\n1,2,0\n", "several columns called 'a'"),
         ("a,b,z\n1,2,0\n", "no column 'y'.*its columns are 'a', 'b', 'z'"),
         ("a,b,y\n", "a header, but no rows"),
