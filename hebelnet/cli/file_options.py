@@ -18,7 +18,9 @@ Header = Annotated[
     int | None, typer.Option(metavar="LINE", help="The line of the columns' names; 0 for none.")
 ]
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark.")]
-DateFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
+DateFormat = Annotated[
+    str | None, typer.Option(metavar="FORMAT", help="Such as 'day first' or %d/%m/%Y.")
+]
 Missing = Annotated[
     list[str] | None,
     typer.Option(

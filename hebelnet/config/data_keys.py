@@ -1,6 +1,7 @@
 """The `data:` section."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -79,6 +80,12 @@ class DataConfig(Section):
             require_range("validation", self.validation, below=1)
         elif self.validation and self.dataset:
             require(False, "validation", str(self.validation), "a fraction for a named set")
+        for key, expected in (
+            ("validation", "a file, or a fraction such as 0.2"),
+            ("test", "a file"),
+        ):
+            if isinstance(path := getattr(self, key), Path) and not path.exists():
+                require(not re.fullmatch(r"[\d.,]+ ?%?", path.name), key, path.name, expected)
         drawn = self.validated and isinstance(self.validation, float | None)
         ok = drawn or not self.split
         require(ok, "split", self.split, "left out unless validation is a fraction")

@@ -11,7 +11,7 @@ from hebelnet.data.numerals import AMOUNT, ANY_NUMBER, matches, tidy
 from hebelnet.data.table import Table, is_date, is_number
 
 FEW = 10
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index)$|^unnamed: 0$)|[a-z]I[dD]$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index)$)|[a-z]I[dD]$")
 
 
 def infer_type(sample: Table, name: str) -> str:
@@ -42,6 +42,12 @@ def infer_type(sample: Table, name: str) -> str:
     amounts = numbers | matches(cells, AMOUNT)
     strays = (~amounts).sum() <= 3 or counts[~amounts].sum() <= 0.05 * len(text)
     return "number" if amounts.sum() > FEW and strays else "category"
+
+
+def is_index(name: str, sample: np.ndarray) -> bool:
+    """The row numbers that pandas and R save in a first column without a name."""
+    whole = name == "Unnamed: 0" and (sample == np.floor(sample)).all()
+    return bool(whole and len(np.unique(sample)) == len(sample))
 
 
 def looks_like_ids(name: str, sample: np.ndarray, rows: int) -> bool:

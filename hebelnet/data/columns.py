@@ -23,8 +23,8 @@ from hebelnet.errors import InputError, listing
 class Columns:
     """`types` has the inputs in the table's order, and `target_types` the targets.
 
-    The last three are what was stated of the training file. They settle what a later table
-    leaves open.
+    The last three tell how the training table was written. They settle what a later one leaves
+    open.
     """
 
     types: dict[str, str]

@@ -38,6 +38,12 @@ class CsvSource(PiecedSource):
                     f"{setting('encoding')}, such as cp1252 or utf-16"
                 ) from error
 
+    def find(self, name: str) -> str | None:
+        """Without a header, columns can also be counted from the end."""
+        if not self.header_line and re.fullmatch(r"-\d{1,9}", name):
+            name = str(len(self.names) + int(name))
+        return super().find(name)
+
     def place(self, row: int) -> str:
         line, _ = next(itertools.islice(self._body(), row, None))
         return f"row {row + 1} (line {line})"
@@ -49,11 +55,12 @@ class CsvSource(PiecedSource):
             raise UnicodeError
         dialect = dialect_of(head, self.reading, self.name)
         self.delimiter, self.header_line, names, self.padded = dialect
-        self.names, self.semicolons = unique_names(names, self.name), self.delimiter == ";"
         if len(names) == 1:
             self.hint = f"; if there should be more, set {setting('delimiter')}"
         elif given is None:
             self.hint = f"; if line {self.header_line} is not the header, set {setting('header')}"
+        self.names = unique_names(names, self.name, self.hint)
+        self.semicolons = self.delimiter == ";"
 
     def _rows(self) -> Iterator[pa.RecordBatch]:
         """All rows but the blank ones."""

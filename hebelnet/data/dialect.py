@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from hebelnet.data.numerals import ANY_NUMBER, matches
+from hebelnet.data.numerals import ANY_NUMBER, Notation, matches, parse_numbers
 from hebelnet.data.reading import Reading, setting
 from hebelnet.errors import InputError
 
@@ -40,7 +41,7 @@ def dialect_of(head: list[str], reading: Reading, file: str) -> Dialect:
     line, names = rows[0] if given is not None else _header(rows)
     if given == 0:
         line, names = 0, [str(i) for i in range(len(names))]
-    elif given is None and _are_values(names):
+    elif given is None and _are_values(names, rows[-1][1]):
         raise InputError(
             f"{file}: line {line} holds numbers, not the columns' names; set "
             f"{setting('header')} to the header's line, or to 0 if there is none"
@@ -79,9 +80,19 @@ def _header(rows: list[Record]) -> Record:
 
 
 def _has_values(cells: list[str]) -> bool:
-    return bool(matches(pa.array(cells), ANY_NUMBER).any())
+    return bool(matches(_stripped(cells), ANY_NUMBER).any())
 
 
-def _are_values(names: list[str]) -> bool:
-    counted = names in ([str(i + first) for i in range(len(names))] for first in (0, 1))
-    return not counted and bool(matches(pa.array(names), ANY_NUMBER).all())
+def _are_values(names: list[str], other_row: list[str]) -> bool:
+    """Names may be numbers that count the columns, or rising ones beside some name in words."""
+    numbers, below = (matches(_stripped(cells), ANY_NUMBER) for cells in (names, other_row))
+    if numbers.all():
+        return names not in ([str(i + first) for i in range(len(names))] for first in (0, 1))
+    if not numbers.any() or numbers.tolist() != below.tolist():
+        return False
+    values = parse_numbers(_stripped(names).filter(numbers), Notation("."))[0]
+    return not (np.diff(values) > 0).all()
+
+
+def _stripped(cells: list[str]) -> pa.Array:
+    return pa.array([cell.strip() for cell in cells])

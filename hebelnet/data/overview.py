@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hebelnet.data.categories import Categories, Census
 from hebelnet.data.column_types import FEW
-from hebelnet.data.numerals import NO_NUMBER
+from hebelnet.data.numerals import ANY_NUMBER, NO_NUMBER, matches
 from hebelnet.data.scaling import Summary
 from hebelnet.errors import listing
 
 SHOWN = 24
 MAX_LABELS = 1000
+ID = "column {!r} looks like an id; if it is one, list it under drop"
 log = logging.getLogger("hebelnet")
 
 
@@ -54,7 +56,7 @@ class Overview:
     def __init__(self) -> None:
         self.lines: list[tuple[str, str, str, str]] = []
         self.targets: dict[str, Target] = {}
-        self.ids: list[str] = []
+        self.warnings: list[str] = []
 
     def count_targets(self, y: Mapping[str, np.ndarray]) -> None:
         for name, values in y.items():
@@ -64,7 +66,10 @@ class Overview:
         empty = s.missing[i] == s.rows
         about = "left out: empty" if empty else _range(kind, s.least[i], s.most[i])
         self.lines.append((name, kind, f"{int(s.missing[i]):,}", about))
-        self.ids += [name] * is_id
+        self.warnings += [ID.format(name)] * is_id
+
+    def add_index(self, name: str) -> None:
+        self.lines.append((name, "number", "0", "left out: row numbers"))
 
     def add_categories(self, name: str, census: Census, own: Categories) -> None:
         gaps, count = census[None], len(census) - (None in census)
@@ -72,7 +77,18 @@ class Overview:
         if not any(own.values):
             about = f"left out: {'no value repeats' if count else 'empty'}"
         self.lines.append((name, "category", f"{gaps:,}", about))
-        self.ids += [name] * (count >= 2 * FEW and count > 0.9 * (census.total() - gaps))
+        if count >= 2 * FEW and count > 0.9 * (census.total() - gaps):
+            self.warnings.append(ID.format(name))
+
+    def check_for_marker(self, name: str, census: Census) -> None:
+        """One word among a few numbers is either a category like them, or marks a gap."""
+        texts = [text for text in census if text is not None]
+        numbers = matches(pa.array(texts, pa.string()), ANY_NUMBER)
+        if numbers.sum() == len(texts) - 1 > 1:
+            self.warnings.append(
+                f"column {name!r} is taken for categories, as it has {texts[numbers.argmin()]!r} "
+                "among its numbers; if that stands for no value, list it under missing"
+            )
 
     def show(self) -> None:
         """In a wide table, the plain columns of numbers are the first to go unlisted."""
@@ -89,8 +105,8 @@ class Overview:
         if rest := Counter(line[1] for line in lines if line not in shown):
             text.append("and " + ", ".join(f"{n:,} more of type {k}" for k, n in rest.items()))
         log.info("%s", "\n".join(text))
-        for name in self.ids:
-            log.warning("column %r looks like an id; if it is one, list it under drop", name)
+        for warning in self.warnings:
+            log.warning("%s", warning)
         for name, target in self.targets.items():
             for label in target.labels:
                 if isinstance(label, str) and label.lower() in NO_NUMBER:

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from hebelnet.data.dates import ORDERS
 from hebelnet.errors import InputError, require, require_count
 
 SPOOL_BYTES = 1 << 27  # of an unpacked file, kept in memory before it moves to a temporary file
+DATE_FORMATS = "'day first', 'month first', 'year first' or strptime's codes, such as '%d/%m/%Y'"
 _NOT_THE_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE)
 
 
@@ -40,14 +42,14 @@ class Reading:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             require(False, "encoding", self.encoding, "the name of one, such as cp1252 or utf-16")
-        if (format := self.date_format) is not None:
+        if (format := self.date_format) is not None and format not in ORDERS:
             try:
                 ok = "%" in format and bool(
                     datetime.strptime(f"{datetime.now(UTC):{format}}", format)
                 )
             except (ValueError, re.error):
                 ok = False
-            require(ok, "date_format", format, "a format for strptime, such as '%d/%m/%Y'")
+            require(ok, "date_format", format, DATE_FORMATS)
 
 
 def setting(key: str) -> str:

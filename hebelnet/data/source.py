@@ -1,6 +1,7 @@
 """A whole table: its columns' names, and how it writes numbers and dates."""
 
 import functools
+import logging
 import math
 import unicodedata
 from abc import ABC, abstractmethod
@@ -17,6 +18,7 @@ from hebelnet.data.table import Table, is_text, joined
 from hebelnet.errors import InputError, SettingError, listing, suggestion
 
 SAMPLE_CELLS = 1 << 20
+log = logging.getLogger("hebelnet")
 
 
 class Source(ABC):
@@ -32,6 +34,7 @@ class Source(ABC):
     def __init__(self) -> None:
         self._date_readings: dict[str, list[str]] = {}
         self._notations: dict[str, Notation] = {}
+        self._noticed: set[str] = set()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -44,6 +47,12 @@ class Source(ABC):
 
     def place(self, row: int) -> str:
         return f"row {row + 1}"
+
+    def notice(self, text: str) -> None:
+        """Once, however often the rows are read."""
+        if text not in self._noticed:
+            self._noticed.add(text)
+            log.warning("%s: %s", self.name, text)
 
     def read(self, start: int, stop: int, names: Sequence[str] | None = None) -> Table:
         cells = self.fetch(start, stop, self.names if names is None else names)
@@ -97,7 +106,8 @@ class Source(ABC):
         if self.reading.date_format:
             return [self.reading.date_format]
         if name not in self._date_readings:
-            cells = numerals.tidy(self.sample.text(name)).drop_null().unique().to_pylist()
+            text = numerals.tidy(self.sample.text(name)).drop_null()
+            cells = text.filter(~numerals.matches(text, r"\d{4}-.*")).unique().to_pylist()
             self._date_readings[name] = dates.best_readings(cells, dates.ORDERS)[0]
         return self._date_readings[name]
 
@@ -123,13 +133,13 @@ class Source(ABC):
         return {n: mark for n, text in texts.items() if (mark := numerals.decimal_mark(text))}
 
 
-def unique_names(names: Sequence[Any], source: str) -> list[str]:
+def unique_names(names: Sequence[Any], source: str, hint: str = "") -> list[str]:
     """A column without a name gets the one that pandas would give it."""
     words = [str(name).replace("\0", " ").split() for name in names]
     cleaned = [" ".join(own) or f"Unnamed: {i}" for i, own in enumerate(words)]
     if len(set(cleaned)) < len(cleaned):
         twice = next(name for name in cleaned if cleaned.count(name) > 1)
-        raise InputError(f"{source} has several columns called {twice!r}; rename them")
+        raise InputError(f"{source} has several columns called {twice!r}; rename them{hint}")
     return cleaned
 
 

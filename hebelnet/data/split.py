@@ -73,6 +73,11 @@ def _stratified(
     for codes in columns:  # training must see every class, however rare
         first = np.unique(codes, return_index=True)[1]
         held[first[np.bincount(codes, ~held) == 0]] = False
+    if not held.any():
+        raise InputError(
+            "no row could be held out for validation, as each one drawn is alone in its class; "
+            "check the target, or set validation to 0"
+        )
     return held
 
 

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from hebelnet.data.categories import Categories, Census
-from hebelnet.data.column_types import infer_type, looks_like_ids
+from hebelnet.data.column_types import infer_type, is_index, looks_like_ids
 from hebelnet.data.columns import Columns
 from hebelnet.data.frames import as_table
 from hebelnet.data.overview import Overview
 from hebelnet.data.provider import Provider, each_block, read_rows, sample_of
 from hebelnet.data.scaling import Summary
-from hebelnet.data.table import Table, joined
+from hebelnet.data.table import Table, is_text, joined
 from hebelnet.errors import InputError, SettingError, listing
 
 REMEDY = "; if the column holds categories, say so under columns"
@@ -23,8 +23,9 @@ def survey(
     width = len(as_table(read_rows(data, 0, 1).x).columns)
     sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width)])
     stated = sample.source.reading
+    given = dict(zip(sample.source.named_by("columns", list(given)), given.values(), strict=True))
     types = _types(sample, given, drop)
-    columns = Columns(types, {}, {}, list(stated.missing or ()), stated.decimal, stated.date_format)
+    columns = Columns(types, {}, {}, list(stated.missing or ()), stated.decimal, None)
     numbers = columns.numbers(sample, REMEDY)
     summary, overview = Summary(numbers), Overview()
     censuses = {name: Census() for name, kind in types.items() if kind == "category"}
@@ -40,10 +41,15 @@ def survey(
         if kind == "category":
             own = Categories.fitted(name, censuses[name], sample.source.from_pandas)
             overview.add_categories(name, censuses[name], own)
+            if name not in given:
+                overview.check_for_marker(name, censuses[name])
             if any(own.values):
                 kept[name], categories[name] = kind, own
             continue
         i = places[name]
+        if name not in given and is_index(name, numbers[:, i]):
+            overview.add_index(name)
+            continue
         is_id = kind == "number" and looks_like_ids(name, numbers[:, i], summary.rows)
         overview.add_numbers(name, kind, summary, i, is_id)
         if summary.missing[i] < summary.rows:
@@ -53,13 +59,21 @@ def survey(
         raise InputError(f"{sample.source.name} has no column to learn from")
     summary.keep([i for i, name in enumerate(columns.owners()) if name in kept])
     targets = {name: own.kind for name, own in overview.targets.items()}
+    columns.date_format = stated.date_format or _date_order(sample, kept)
     return replace(columns, types=kept, categories=categories, target_types=targets), summary
+
+
+def _date_order(sample: Table, types: Mapping[str, str]) -> str | None:
+    """Such as "day first", if the dates that are written in an order agree on one."""
+    texts = [name for name, kind in types.items() if kind == "date" and is_text(sample.type(name))]
+    each = [sample.source.date_readings(name) for name in texts]
+    orders = {readings[0] for readings in each if len(readings) == 1}
+    return orders.pop() if len(orders) == 1 else None
 
 
 def _types(sample: Table, given: Mapping[str, str], drop: Collection[str]) -> dict[str, str]:
     dropped = set(sample.source.named_by("drop", list(drop)))
-    stated = dict(zip(sample.source.named_by("columns", list(given)), given.values(), strict=True))
     kept = [name for name in sample.columns if name not in dropped]
-    if idle := stated.keys() - kept:
+    if idle := given.keys() - kept:
         raise SettingError(f"columns names {listing(idle)}, which is not an input", "columns")
-    return {name: stated.get(name) or infer_type(sample, name) for name in kept}
+    return {name: given.get(name) or infer_type(sample, name) for name in kept}

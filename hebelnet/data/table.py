@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hebelnet.data import dates, numerals
-from hebelnet.data.reading import Reading, setting
+from hebelnet.data.reading import DATE_FORMATS, Reading, setting
 from hebelnet.data.scaling import FLOAT32_MAX
 from hebelnet.errors import InputError
 
@@ -84,6 +84,7 @@ class Table:
             numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
             if ambiguous.any() and self.trained.decimal:
                 notation = numerals.Notation(self.trained.decimal, sign=notation.sign)
+                self.source.notice(f"{name!r} is read with training's decimal {notation.mark!r}")
                 numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
             if ambiguous.any():
                 cause = "has either a decimal mark or a thousands separator; set "
@@ -110,7 +111,7 @@ class Table:
         """Dates as days since 1970, NaN where missing."""
         if is_date(self.type(name)):
             return _as_days(self._values(name).cast(pa.timestamp("us"), safe=False))
-        if not self.source.reading.date_format:
+        if "%" not in (self.source.reading.date_format or ""):
             with suppress(pa.ArrowInvalid):  # unless all are ISO dates, they are read one by one
                 return _as_days(self.text(name).cast(pa.timestamp("us")))
         coded = numerals.tidy(self.text(name)).dictionary_encode()
@@ -120,10 +121,12 @@ class Table:
             found = {dates.parse_date(cell, reading) for reading in readings}
             if (len(found) > 1 or None in found) and (format := self.trained.date_format):
                 day = dates.parse_date(cell, format)
-                found = {day} if day in found or found == {None} else found
+                if day is not None and (day in found or found == {None}):
+                    found = {day}
+                    self.source.notice(f"the dates in {name!r} are read as in training ({format})")
             if len(found) > 1 or None in found:
                 cause = f"could be {' or '.join(readings)}" if len(found) > 1 else "is not a date"
-                remedy = f"; set {setting('date_format')}, such as '%d/%m/%Y' or '%m/%d/%Y'"
+                remedy = f"; mend it, or set {setting('date_format')} to {DATE_FORMATS}"
                 self.refuse(name, places == i, cause + remedy)
             days.append(found.pop())
         return np.take([*days, np.nan], places)

@@ -200,6 +200,7 @@ def test_each_data_key_changes_the_run(run):
         ("", "Set data.target to one of the columns 'age'"),
         ("target: chrun", "did you mean 'churn'"),
         ("target: joined, task: regression", "classification with a softmax"),
+        ("target: churn, validation: 20%", "a fraction such as 0.2"),
         ("target: churn, inputs: x", "inputs must be left out"),
         ("target: churn, validation: 0, split: random", "split must be left out"),
         ("target: churn, group: city, split: stratified", "random or ordered"),

@@ -100,6 +100,7 @@ def test_the_overview_and_its_warnings(caplog):
     caplog.set_level(logging.INFO)
     table = customers(40) | {"row": range(40), "mail": [f"{i}@a" for i in range(40)]}
     table |= {"void": [None] * 40, "churn": ["yes", "no", "NA", None] * 10}
+    table |= {"rooms": ["1", "2", "3", "-"] * 10}
     preprocessing = fitted(DataProvider(table, target="churn"))
     shown, *warnings = caplog.messages
     lines = {line.split()[0]: " ".join(line.split()[1:]) for line in shown.splitlines()}
@@ -109,7 +110,7 @@ def test_the_overview_and_its_warnings(caplog):
     assert lines["mail"] == "category 0 left out: no value repeats"
     assert lines["void"] == "number 40 left out: empty"
     assert lines["churn"] == "target 10 'NA', 'no', 'yes'"
-    assert [warning.split("'")[1] for warning in warnings] == ["row", "mail", "NA"]
+    assert [warning.split("'")[1] for warning in warnings] == ["row", "mail", "rooms", "NA"]
     assert not {"mail", "void"} & types_of(preprocessing).keys()
 
 
@@ -134,6 +135,15 @@ def test_what_was_stated_of_training_settles_what_later_rows_leave_open(tmp_path
         assert np.array_equal(preprocessing.encode(later), preprocessing.encode(typed))
     first = preprocessing.encode({"n": ["1500"], "day": ["01/02/2024"]})
     assert np.array_equal(first, preprocessing.encode(typed)[:1])
+
+
+def test_a_lone_date_is_read_in_the_order_that_training_showed(caplog):
+    preprocessing = fitted({"day": ["31.01.2024", "01.03.2024"]})
+    lone = preprocessing.encode({"day": ["01.02.2024"]})
+    assert np.array_equal(lone, preprocessing.encode({"day": ["2024-02-01"]}))
+    assert caplog.messages == ["the frame: the dates in 'day' are read as in training (day first)"]
+    with pytest.raises(InputError, match="day first or month first"):
+        fitted({"day": ["2024-01-31", "2024-03-01"]}).encode({"day": ["01.02.2024"]})
 
 
 def test_a_date_gives_its_time_and_its_place_in_the_week():

@@ -45,6 +45,9 @@ EDITS = {
     "spaces in the header": on_header(lambda line: line.replace(",", " , ")),
     "spaces after commas": lambda text: re.sub(",(?! )", ", ", text),
     "comma at each line's end": lambda text: text.replace("\n", ",\n"),
+    "row numbers": lambda text: "".join(
+        f"{i - 1 if i else ''},{line}" for i, line in enumerate(text.splitlines(True))
+    ),
     "decomposed accents": lambda text: text.replace("ö", "o\u0308"),
     "day first": lambda text: re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3.\2.\1", text),
     "month first": lambda text: re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\2/\3/\1", text),
@@ -116,13 +119,16 @@ def test_an_ambiguous_date_names_the_key_that_settles_it(read):
     text = "day\n01/02/2024\n03/02/2024\n10/04/2024\n"
     with pytest.raises(InputError, match=r"day first or month first.*data\.date_format"):
         read(text)
-    assert read(text, date_format="%d/%m/%Y") == read("day\n2024-02-01\n2024-02-03\n2024-04-10\n")
+    for stated in "%d/%m/%Y", "day first":
+        assert read(text, date_format=stated) == read("day\n2024-02-01\n2024-02-03\n2024-04-10\n")
 
 
 def test_without_a_header_the_columns_are_numbered(read):
-    with pytest.raises(InputError, match=r"data\.header"):
-        read("5,1.5,0\n6,2.5,1\n")
-    assert read("5,1.5,0\n6,2.5,1\n", 2, header=0) == ([[-1, -1], [1, 1]], [[0, 1]])
+    for text in "5,1.5,0\n6,2.5,1\n", "5,1.5,cat\n6,2.5,dog\n":
+        with pytest.raises(InputError, match=r"holds numbers.*data\.header"):
+            read(text)
+    assert read("2019,2020,y\n5,1.5,cat\n6,2.5,dog\n", "y")[1] == [["cat", "dog"]]
+    assert read("5,1.5,0\n6,2.5,1\n", -1, header=0) == ([[-1, -1], [1, 1]], [[0, 1]])
     assert read("a,b\n\nx,y\n1,0\n3,1\n", "y", header=3) == ([[-1], [1]], [[0, 1]])
     assert read("x   y\n1  0\n3 1\n", "y", delimiter=" ") == ([[-1], [1]], [[0, 1]])
 

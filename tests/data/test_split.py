@@ -73,6 +73,7 @@ def test_any_range_of_a_part_keeps_inputs_targets_and_weights_together():
     [
         (numbered([0, 1]), 1, "between 0 and 1"),
         (numbered([0]), 0.5, "leaves one part empty"),
+        (numbered(["a", "b", "c"]), 0.5, "alone in its class"),
         (numbered([0, 1], group=[3, 3]), 0.5, "one group"),
     ],
 )
