@@ -35,9 +35,9 @@ class Stack:
     """
 
     def __init__(self, members: Sequence[Chain], ops: Ops) -> None:
-        forms = [_form(member) for member in members] if len(members) > 1 else []
-        for i, form in enumerate(forms):
-            if form != forms[0]:
+        forms = [form(member) for member in members] if len(members) > 1 else []
+        for i, own_form in enumerate(forms):
+            if own_form != forms[0]:
                 raise InputError(
                     f"models trained together must have one shape, but model {i} differs from "
                     "model 0 in its layers, widths, classes or frozen parameters"
@@ -110,14 +110,14 @@ def matrix_shape(shape: Shape) -> Shape:
     return shape[0], math.prod(shape[1:-1]), shape[-1]
 
 
-def _form(network: Chain) -> list[Any]:
+def form(network: Chain) -> list[Any]:
     """All that the members of a stack must have in common."""
-    form: list[Any] = [(n, p.value.shape, p.frozen) for n, p in network.parameters().items()]
+    parts: list[Any] = [(n, p.value.shape, p.frozen) for n, p in network.parameters().items()]
     for _, layer in network.walk():
         free = {*layer.settings, *layer.per_model}
         fixed = {k: _outline(describe(v)) for k, v in layer.arguments().items() if k not in free}
-        form.append((type(layer), fixed, getattr(layer, "classes", None)))
-    return form
+        parts.append((type(layer), fixed, getattr(layer, "classes", None)))
+    return parts
 
 
 def _outline(spec: Any) -> Any:

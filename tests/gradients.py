@@ -48,14 +48,19 @@ def check_gradients(layers, x, y, weights=None, probes=3, tolerance=1e-6):
             )
 
 
-def check_matches_cpu(layers, data, optimizer, epochs=2, precision="fp32", tolerance=2e-3):
+def check_matches_cpu(
+    layers, data, optimizer, epochs=2, precision="fp32", tolerance=2e-3, engine="auto"
+):
     """The GPU moves each parameter as NumPy does in float64, relative to the size of the move."""
     start = hn.NeuralNet(layers, seed=1)
     start.build(data)
     cpu, gpu = copy.deepcopy(start), copy.deepcopy(start)
     options = {"epochs": epochs, "progress": False}
     expected = hn.train(cpu, data, optimizer, device="cpu", precision="fp64", **options)
-    found = hn.train(gpu, data, optimizer, device="cuda", precision=precision, **options)
+    found = hn.train(
+        gpu, data, optimizer, device="cuda", precision=precision, engine=engine, **options
+    )
+    assert engine in ("auto", found.engine)
     np.testing.assert_allclose(found["train_loss"], expected["train_loss"], tolerance, 1e-5)
     before, on_cpu, on_gpu = map(weights_of, (start, cpu, gpu))
     for name, w in before.items():

@@ -18,6 +18,7 @@ class Ops(ABC):
 
     device: str
     engine: str
+    reason = ""  # for that engine, once `repeat` has chosen one
     dtype: type[np.floating[Any]]
     flops: float  # per second, to an order of magnitude: it sizes the stretches between reports
 
@@ -123,6 +124,19 @@ class Ops(ABC):
         """In this context, even inside `deferred`, any array code may run."""
         return nullcontext()
 
+    def repeat(self, step: Callable[..., None], tables: Sequence[Array], steps: int) -> None:
+        """Call `step`, deferred, with each of so many equal parts of the tables' rows in turn.
+
+        The calls must do the same but for those rows, and the tables share no memory.
+        """
+        for i in range(steps):
+            with self.deferred():
+                step(*step_rows(tables, steps, i))
+
     @abstractmethod
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A fast way to do `work` again and again on the same arrays. Recording does not do it."""
+
+
+def step_rows(tables: Sequence[Array], steps: int, i: int) -> list[Array]:
+    return [t[:, i * t.shape[1] // steps : (i + 1) * t.shape[1] // steps] for t in tables]

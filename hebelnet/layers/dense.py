@@ -1,7 +1,7 @@
 """The weights and bias that hidden and output layers share."""
 
 import inspect
-from typing import Any, ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from hebelnet.errors import (
     suggestion,
 )
 from hebelnet.layers.base import Gradients, Layer, Sample
-from hebelnet.layers.initializers import INITIALIZERS, InitName
+from hebelnet.layers.initializers import InitName, starting_values
 from hebelnet.layers.parameter import Parameter, blank
 
 
@@ -70,7 +70,7 @@ class Dense(Layer, name=""):
         for rate in pair:
             require_range("rate_multiplier", rate)
         require_flag("frozen", options["frozen"])
-        require_choice("init", options["init"], INITIALIZERS)
+        require_choice("init", options["init"], get_args(InitName))
         require_range("init_scale", options["init_scale"])
 
     def arguments(self) -> dict[str, object]:
@@ -94,8 +94,8 @@ class Dense(Layer, name=""):
         )
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
-        draw = INITIALIZERS[self.options["init"]]
-        self.weights.value = draw(rng, *self.weights.value.shape) * self.options["init_scale"]
+        drawn = starting_values(self.options["init"], rng, self.weights.value.shape, sample)
+        self.weights.value, self.bias.value = (a * self.options["init_scale"] for a in drawn)
 
     def affine(self, x: Array) -> Product:
         return Product(x, self.weights.value, self.bias.value)

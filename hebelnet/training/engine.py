@@ -6,13 +6,15 @@ one call of a recording (on a GPU, a graph), and the host reads the loss once, a
 """
 
 import functools
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hebelnet.backends import Array, RowSum
-from hebelnet.backends.formulas import ratio
+from hebelnet.backends import Array, ColumnIndex, RowSum
+from hebelnet.backends.formulas import identity, ratio
 from hebelnet.backends.random import derive
 from hebelnet.layers.base import Context
 from hebelnet.layers.chain import Chain
@@ -22,11 +24,14 @@ from hebelnet.optimizers import Clock, Optimizer
 from hebelnet.optimizers.schedules import values_at
 from hebelnet.stack import Stack
 from hebelnet.training.feed import Feed, Span
+from hebelnet.training.ranks import ALONE, Ranks
 from hebelnet.training.updater import Updater
 
 MAX_LEG, MAX_BURST = 1024, 32
 LEG_SECONDS = 0.5  # roughly the longest that Ctrl-C and the progress bar have to wait
-BURST_BYTES = 1 << 24  # so that a burst's rows are still in the cache when they are used
+BURST_BYTES = 1 << 24  # so that a model's rows are still in the cache when they are used
+STACK_BURST_BYTES = 1 << 28
+log = logging.getLogger("hebelnet")
 
 
 class Batch(NamedTuple):
@@ -37,6 +42,14 @@ class Batch(NamedTuple):
     row_shares: Array
 
 
+class Tables(NamedTuple):
+    """What can be known of a leg before the one before it has ended."""
+
+    shuffles: np.ndarray  # a key for each member
+    keys: np.ndarray  # for each member and step
+    numbers: np.ndarray  # the optimizer's, the layers' settings, and whether the member takes part
+
+
 class Engine:
     def __init__(
         self,
@@ -45,18 +58,25 @@ class Engine:
         models: Sequence[NeuralNet],
         optimizers: Sequence[Optimizer],
         epochs: int,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.stack, self.feed, self.ops = stack, feed, stack.ops
-        self.optimizers, self.epochs = optimizers, epochs
-        self.updater = Updater(stack, optimizers)
+        self.optimizers, self.epochs, self.ranks = optimizers, epochs, ranks
+        self.updater = Updater(stack, optimizers, ranks)
         self.head: OutputLayer = stack.network.layers[-1]  # type: ignore[assignment]
         # A model that has trained before goes on to random numbers that it has not seen.
         self.seeds = derive([m.seed for m in models], [m.steps_trained for m in models])[:, None]
+        self.seeds ^= np.uint32(ranks.rank << 16)  # or all ranks would drop the same units
+        alike = defaultdict(list)
+        for m, optimizer in enumerate(optimizers):
+            alike[id(optimizer), feed.steps_per_epoch[m]].append(m)
+        self.alike = list(alike.values())  # groups of members with the same coefficients
 
-        ops, size, rows = self.ops, stack.size, stack.size * feed.batch_size
+        ops, size = self.ops, stack.size
         step_flops = 6 * feed.batch_size * sum(values.size for values in stack.values.values())
         leg = min(MAX_LEG, max(1, int(LEG_SECONDS * ops.flops / step_flops)))
-        self.burst = min(MAX_BURST, leg, max(1, BURST_BYTES // (4 * rows * feed.x.shape[2])))
+        room = min(BURST_BYTES, STACK_BURST_BYTES // size)
+        self.burst = min(MAX_BURST, leg, max(1, room // (4 * feed.batch_size * feed.x.shape[2])))
         self.leg = leg - leg % self.burst
         self.names = list(optimizers[0].coefficients(Clock(np.zeros(1, int), 1, epochs)))
         length = min(self.leg, max(feed.span_lengths()))
@@ -68,12 +88,17 @@ class Engine:
         self.window = ops.array(np.zeros((1, self.burst, 1)))  # the steps of the next burst
         self.task_weights = ops.array(np.array([[self.head.task_weights]], float))
         tasks = len(self.head.task_weights)
-        self.losses, self.mass = (ops.array(np.zeros((size, feed.batch_size, tasks))) for _ in "lm")
+        self.sums = ops.array(np.zeros((2 * size, feed.batch_size, tasks)))  # losses, then weights
+        self.steps = int(feed.steps_per_epoch.max())
+        self.ahead: dict[tuple[int, int], Tables] = {}
 
+        self.rewind = ops.record(self._rewind)
         self.recordings: dict[int, Callable[[], object]] = {}
         for steps in feed.span_lengths():
             for n in {min(steps, self.burst), steps % self.burst} - {0, *self.recordings}:
                 self.recordings[n] = ops.record(functools.partial(self._burst, n))
+        if ops.reason:
+            log.info("engine: %s (%s)", ops.engine, ops.reason)
 
     def run(self, epoch: int, span: Span, step: int, active: np.ndarray) -> tuple[int, np.ndarray]:
         """Run a leg that starts at this step of the epoch, for the `active` members.
@@ -81,36 +106,60 @@ class Engine:
         Returns its length, and (2, models, tasks): the sums of weight * loss and of weight.
         """
         n_steps = min(self.leg, span.first_step + span.steps - step)
-        self._plan(epoch, span, step + np.arange(self.plan.shape[1]), active)
+        self._send_plan(epoch, span, step, active)
         for done in range(0, n_steps, self.burst):
             self.recordings[min(self.burst, n_steps - done)]()
-        sums = [self.ops.to_host(a).sum(axis=1, dtype=float) for a in (self.losses, self.mass)]
-        return n_steps, np.array(sums)
+        following = divmod(epoch * self.steps + step + n_steps, self.steps)
+        if following[0] < self.epochs:  # worked out while the device is busy
+            self.ahead = {following: self._tables(*following)}
+        sums = self.ops.to_host(self.sums).sum(axis=1, dtype=float)
+        return n_steps, self.ranks.sum_on_host(sums.reshape(2, self.stack.size, -1))
 
-    def clock(self, member: int, epoch: int, steps: np.ndarray) -> Clock:
+    def rates(self, epoch: int, step: int) -> list[float]:
+        """Each member's learning rate."""
+        rates = np.empty(self.stack.size)
+        for members in self.alike:
+            clock = self._clock(members[0], epoch, np.array([step]))
+            rates[members] = values_at(self.optimizers[members[0]].learning_rate, clock)
+        return [float(rate) for rate in rates]
+
+    def _clock(self, member: int, epoch: int, steps: np.ndarray) -> Clock:
         per_epoch = int(self.feed.steps_per_epoch[member])
         return Clock(epoch * per_epoch + np.minimum(steps, per_epoch - 1), per_epoch, self.epochs)
 
-    def _plan(self, epoch: int, span: Span, steps: np.ndarray, active: np.ndarray) -> None:
+    def _tables(self, epoch: int, step: int) -> Tables:
+        steps = step + np.arange(self.plan.shape[1])
+        numbers = np.empty(self.numbers.shape, self.ops.dtype)
+        for members in self.alike:
+            clock = self._clock(members[0], epoch, steps)
+            own = list(self.optimizers[members[0]].coefficients(clock).values())
+            numbers[members, :, : len(own)] = np.transpose(own)
+            for column, setting in enumerate(self.stack.scheduled, len(own)):
+                numbers[members, :, column] = [
+                    values_at(setting.members[m], clock) for m in members
+                ]
+        keys = derive(self.seeds, 0, epoch, steps).view(np.int32)[:, :, None]
+        return Tables(derive(self.seeds[:, 0], 1, epoch), keys, numbers)
+
+    def _send_plan(self, epoch: int, span: Span, step: int, active: np.ndarray) -> None:
         ops, feed = self.ops, self.feed
-        rows, first_row = span.rows[:, None], span.first_row[:, None]
-        position = np.where(active[:, None], (steps - span.first_step) * feed.batch_size, rows)
-        shuffle = (derive(self.seeds, 1, epoch, span.first_step) | 1) * feed.shuffle[:, None]
-        plan = np.stack(np.broadcast_arrays(shuffle, first_row, rows, position), axis=2)
-        numbers = np.empty(self.numbers.shape)
-        shared: dict[tuple[int, int], Any] = {}
-        for m, optimizer in enumerate(self.optimizers):
-            clock = self.clock(m, epoch, steps)
-            if (key := (id(optimizer), clock.steps_per_epoch)) not in shared:
-                shared[key] = list(optimizer.coefficients(clock).values())
-            settings = [values_at(own.members[m], clock) for own in self.stack.scheduled]
-            numbers[m].T[:] = [*shared[key], *settings, position[m] < rows[m]]
-        ops.assign(self.plan, plan.astype(np.int32))
-        ops.assign(self.keys, derive(self.seeds, 0, epoch, steps).view(np.int32)[:, :, None])
+        shuffles, keys, numbers = self.ahead.get((epoch, step)) or self._tables(epoch, step)
+        plan = np.empty(self.plan.shape, np.int32)
+        key, first_row, rows, position = plan.T  # each (steps, models)
+        key[:] = (derive(shuffles, span.first_step) | 1) * feed.shuffle
+        first_row[:], rows[:] = span.first_row, span.rows
+        batches = step - span.first_step + np.arange(len(key))[:, None]
+        position[:] = np.where(active, batches * feed.batch_size, rows)
+        numbers[:, :, -1] = (position < rows).T
+        ops.assign(self.plan, plan)
+        ops.assign(self.keys, keys)
         ops.assign(self.numbers, numbers)
-        ops.assign(self.window, np.arange(float(self.burst)).reshape(self.window.shape))
-        for sums in self.losses, self.mass:
-            ops.assign(sums, np.zeros(sums.shape))
+        self.rewind()
+
+    def _rewind(self) -> None:
+        with self.ops.deferred():
+            self.ops.map(identity, ColumnIndex(self.burst), out=[self.window.mT])
+            self.ops.map(np.zeros_like, self.sums, out=[self.sums])
 
     def _burst(self, n_steps: int) -> None:
         """Gather the rows of several steps at once, then take the steps."""
@@ -127,27 +176,26 @@ class Engine:
                 ops.take_rows(feed.targets, rows),
                 weights,
                 self._loss_shares(weights),
-                self._shares(present, 1.0),
+                self._shares(present, 1.0, ALONE),
             )
             ops.map(np.add, self.window, float(n_steps), out=[self.window])
-        for i in range(n_steps):
-            with ops.deferred():
-                batch = Batch(*(part[:, i * size : (i + 1) * size] for part in batches))
-                self._step(batch, keys[:, i : i + 1], numbers[:, i : i + 1])
+        ops.repeat(self._step, [keys, numbers, *batches], n_steps)
 
     def _loss_shares(self, weights: Array) -> Array:
         if not self.optimizers[0].nominal_batch:
-            return self._shares(weights, self.task_weights)
+            return self._shares(weights, self.task_weights, self.ranks)
         size = float(self.feed.nominal_batch_size)
         return self.ops.map(lambda w, t, n: t * w / n, weights, self.task_weights, size)
 
-    def _shares(self, weights: Array, total: Array) -> Array:
+    def _shares(self, weights: Array, total: Array, ranks: Ranks) -> Array:
         """The weights of several batches, scaled so that each batch's add up to `total`."""
         by_batch = weights.reshape(-1, self.feed.batch_size, weights.shape[2])
-        shares = self.ops.map(lambda w, s, t: t * ratio(w, s), by_batch, RowSum(by_batch), total)
+        (sums,) = ranks.sum(self.ops, [RowSum(by_batch)])
+        shares = self.ops.map(lambda w, s, t: t * ratio(w, s), by_batch, sums, total)
         return shares.reshape(weights.shape)
 
-    def _step(self, batch: Batch, key: Array, numbers: Array) -> None:
+    def _step(self, key: Array, numbers: Array, *rows: Array) -> None:
+        batch = Batch(*rows)
         *columns, active = (numbers[:, :, j : j + 1] for j in range(numbers.shape[2]))
         for scheduled, value in zip(self.stack.scheduled, columns[len(self.names) :], strict=True):
             setattr(scheduled.layer, scheduled.attribute, value)
@@ -162,7 +210,7 @@ class Engine:
         coefficients = dict(zip(self.names, columns, strict=False))
         self.updater.apply(gradients, coefficients, active if self.stack.size > 1 else None)
 
-        sums = self.losses, self.mass
+        sums = self.sums[: self.stack.size], self.sums[self.stack.size :]
         self.ops.map(_add_weighted, *sums, losses, batch.weights, out=sums)
 
     @functools.cached_property

@@ -65,8 +65,6 @@ class ResidentFeed(Feed):
             for row, parts in _blocks(distinct):
                 for array, part in zip(arrays, parts, strict=True):
                     ops.assign(array[:, row : row + len(part)], part[None])
-        for own in distinct:
-            own.preprocessing.report()
 
     def span_lengths(self) -> set[int]:
         return {int(self.steps_per_epoch.max())}

@@ -13,7 +13,6 @@ from hebelnet import metrics
 from hebelnet.backends import Array
 from hebelnet.errors import DivergedError, InputError
 from hebelnet.model import NeuralNet
-from hebelnet.optimizers.schedules import values_at
 from hebelnet.stack import Weights
 from hebelnet.training.divergence import LossLimit
 from hebelnet.training.engine import Engine
@@ -69,7 +68,8 @@ class Run:
     def advance(self, progress: Progress) -> None:
         """Run one leg, and if that ends the epoch, close it."""
         began, feed = time.perf_counter(), self.engine.feed
-        active = np.isin(range(len(self.models)), self.active)
+        active = np.zeros(len(self.models), bool)
+        active[self.active] = True
         span = feed.span(self.epoch, self.step)
         self.between_legs = False
         n_steps, sums = self.engine.run(self.epoch, span, self.step, active)
@@ -118,14 +118,13 @@ class Run:
                 self._diverge(m, math.ceil(self.done), f"the loss is {loss:.3g}")
 
     def _end_epoch(self) -> dict[int, Row]:
-        losses, last = self._mean_losses(self.sums), np.array([self.step])
-        rows: dict[int, Row] = {}
-        for m in self.active:
-            if not self.sums[1, m].any():
-                raise InputError("no training row has both a target and a weight above 0")
-            clock = self.engine.clock(m, self.epoch, last)
-            rate = float(values_at(self.engine.optimizers[m].learning_rate, clock)[0])
-            rows[m] = {"epoch": self.epoch + 1, "learning_rate": rate, "train_loss": losses[m]}
+        if not self.sums[1, self.active].any(axis=1).all():
+            raise InputError("no training row has both a target and a weight above 0")
+        losses, rates = self._mean_losses(self.sums), self.engine.rates(self.epoch, self.step)
+        rows: dict[int, Row] = {
+            m: {"epoch": self.epoch + 1, "learning_rate": rates[m], "train_loss": losses[m]}
+            for m in self.active
+        }
         self.epoch, self.step, self.sums = self.epoch + 1, 0, np.zeros_like(self.sums)
 
         due = self.epoch % self.policy.validate_every == 0 or self.epoch == self.policy.epochs

@@ -79,5 +79,3 @@ class StreamedFeed(Feed):
             for array, part in zip(self.arrays, parts, strict=False):
                 self.ops.send(array[:, row : row + end - skip], part[None])
         self.ops.await_sent()
-        if place == (0, self.chunks - 1):
-            self.data.preprocessing.report()

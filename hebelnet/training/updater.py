@@ -11,15 +11,17 @@ from hebelnet.errors import InputError
 from hebelnet.layers.base import Gradients, is_off
 from hebelnet.optimizers.base import Coefficients, Optimizer
 from hebelnet.stack import Stack, Weights, matrix_shape
+from hebelnet.training.ranks import ALONE, Ranks
 
 
 class Updater:
     """Holds the optimizer's state for a stack, whose members have one optimizer each."""
 
-    def __init__(self, stack: Stack, optimizers: Sequence[Optimizer]) -> None:
+    def __init__(self, stack: Stack, optimizers: Sequence[Optimizer], ranks: Ranks = ALONE) -> None:
         if len({optimizer.form() for optimizer in optimizers}) > 1:
             raise InputError("models trained together need one kind of optimizer")
         self.stack, self.ops, self.optimizer = stack, stack.ops, optimizers[0]
+        self.ranks = ranks
         self.decays = any(not is_off(optimizer.weight_decay) for optimizer in optimizers)
         self.clip_norm = self._limit([optimizer.clip_norm for optimizer in optimizers])
         trained = {name: own for name, own in stack.sources.items() if not own[0].frozen}
@@ -45,7 +47,8 @@ class Updater:
     def apply(self, gradients: Gradients, c: Coefficients, active: Array) -> None:
         """One step. Members for which `active` is 0 stay as they are; None means that all move."""
         ops, values = self.ops, self.stack.values
-        g = {name: self._gradient(name, gradients) for name in self.state}
+        own = [self._gradient(name, gradients) for name in self.state]
+        g = dict(zip(self.state, self.ranks.sum(ops, own), strict=True))
         scale = None
         if self.clip_norm is not None and g:
             g = {name: ops.evaluate(gradient) for name, gradient in g.items()}

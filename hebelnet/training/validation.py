@@ -38,6 +38,7 @@ class Validator:
         self.streamed = should_stream(data, self.ops)
         if not self.streamed:
             self.feed = feed = ResidentFeed(data, self.ops)
+            data[0].preprocessing.report()
             position = np.minimum(np.arange(feed.rows.max()), feed.rows[:, None] - 1)
             self.index = self.ops.array((feed.first_rows[:, None] + position)[:, :, None])
             self.z = self.ops.array(np.zeros((*position.shape, width)))

@@ -1,5 +1,5 @@
 """The GPU back end. docs/gpu.md follows a step through it.
 
-Only `api`, `gpu`, `cublas`, `transfer` and `interop` need CuPy. The rest plans and writes kernels,
-and works on any machine.
+Only `api`, `gpu`, `launching`, `cublas`, `transfer` and `interop` need a GPU. The rest plans and
+writes kernels, and works on any machine.
 """

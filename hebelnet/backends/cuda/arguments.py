@@ -19,6 +19,8 @@ class View(NamedTuple):
     ctype: str
     owner: object  # the whole allocation, kept alive by the view
     twin: int = 0  # the address of the same element in a bf16 copy, if there is one
+    steps: int = 1  # see Ops.repeat: at each of so many steps, it lies `step_stride` further on
+    step_stride: int = 0
 
     def transposed(self) -> "View":
         (models, rows, columns), (model, row, column) = self.shape, self.strides
@@ -31,7 +33,7 @@ class View(NamedTuple):
     def has_aligned_rows(self, elements: int) -> bool:
         """Whether each row is contiguous and starts at a multiple of so many elements."""
         model, row, column = self.strides
-        starts = self.address // ITEM_BYTES[self.ctype], model, row
+        starts = self.address // ITEM_BYTES[self.ctype], self.step_stride, model, row
         return (column == 1 or self.shape[2] == 1) and not any(n % elements for n in starts)
 
     def overlaps(self, other: "View") -> bool:
@@ -48,6 +50,18 @@ class View(NamedTuple):
             return not self.shape[2] <= gap % pitch <= pitch - other.shape[2]
         return True
 
+    def shares_rows_with(self, other: "View") -> bool:
+        """Whether any element that the two have in common is in the same row of both."""
+        pitch, first = self.strides[1], min(self.address, other.address)
+        if (self.ctype, self.strides[:2]) != (other.ctype, other.strides[:2]):
+            return False
+        return all(
+            0
+            <= (v.address - first) // ITEM_BYTES[v.ctype] + (v.shape[2] - 1) * v.strides[2]
+            < pitch
+            for v in (self, other)
+        )
+
     def _has_pitch(self, pitch: int) -> bool:
         return self.strides[0] % pitch == 0 and self.strides[2] <= 1
 
@@ -59,18 +73,22 @@ class Argument(NamedTuple):
     ctype: str
     data: bytes
     views: tuple[View, ...] = ()
+    by_row: bool = False  # whether it differs from row to row
+    whole: bool = False  # whether a row of the result may read any of its rows
 
 
-def array(view: View) -> Argument:
-    data = struct.pack("Qqii", view.address, *view.strides)
-    return Argument(f"Array<{view.ctype}, {_access(view)}>", data, (view,))
+def array(view: View, passing: bool = False) -> Argument:
+    """`passing` says that it would only push more useful things out of the cache."""
+    data = struct.pack("Qqqii", view.address, view.step_stride, *view.strides)
+    ctype = f"Array<{view.ctype}, {_access(view, passing)}, {view.step_stride != 0:d}>"
+    return Argument(ctype, data, (view,), by_row=view.strides[1] != 0)
 
 
-def output(view: View) -> Argument:
-    plain = array(view)
+def output(view: View, passing: bool = False) -> Argument:
+    plain = array(view, passing)
     if not view.twin:
         return plain
-    return Argument(f"Twinned<{_access(view)}>", plain.data + struct.pack("Q", view.twin), (view,))
+    return Argument(f"Twinned<{plain.ctype}>", plain.data + struct.pack("Q", view.twin), (view,))
 
 
 def number(value: float) -> Argument:
@@ -78,7 +96,9 @@ def number(value: float) -> Argument:
 
 
 def noise(key: View, stream: int, width: int) -> Argument:
-    return Argument("Noise", array(key).data + struct.pack("II", stream, width), (key,))
+    keys = array(key)
+    data = keys.data + struct.pack("II", stream, width)
+    return Argument(f"Noise<{keys.ctype}>", data, (key,), by_row=True)
 
 
 def column_index() -> Argument:
@@ -88,10 +108,12 @@ def column_index() -> Argument:
 def gathered(source: View, index: View) -> Argument:
     rows, numbers = array(source), array(index)
     ctype = f"Gathered<{rows.ctype}, {numbers.ctype}>"
-    return Argument(ctype, rows.data + numbers.data, (source, index))
+    return Argument(ctype, rows.data + numbers.data, (source, index), by_row=True, whole=True)
 
 
-def _access(view: View) -> str:
+def _access(view: View, passing: bool) -> str:
     if view.strides[2] == 0:
         return "PER_ROW" if view.strides[1] else "PER_MODEL"
-    return "ALIGNED" if view.has_aligned_rows(4) else "STRIDED"
+    if not view.has_aligned_rows(4):
+        return "STRIDED"
+    return "PASSING" if passing and view.ctype == "float" else "ALIGNED"

@@ -29,10 +29,11 @@ def compile_source(source: str, capability: int) -> bytes:
     headers = _headers()
     texts, names = list(headers.values()), list(headers)
     program = _checked(
-        nvrtc.nvrtcCreateProgram(source.encode(), b"wave.cu", len(names), texts, names)
+        nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(names), texts, names)
     )
     try:
-        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{capability}")]
+        target = f"sm_{capability}{'a' * (capability == 90)}"  # "a" allows products by groups
+        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={target}")]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             report = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, report)

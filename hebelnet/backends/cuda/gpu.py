@@ -1,4 +1,4 @@
-"""One GPU: its stream, its memory, kernel launches and graphs."""
+"""One GPU: its stream, its memory and its graphs."""
 
 import ctypes
 import functools
@@ -11,19 +11,16 @@ import cupy
 import numpy as np
 from cuda.bindings import driver
 
-from hebelnet.backends.cuda import compiler
+from hebelnet.backends.cuda import launching
 from hebelnet.backends.cuda.arguments import ITEM_BYTES, View
 from hebelnet.backends.cuda.interop import require_primary_context
-from hebelnet.backends.cuda.jobs import THREADS
 from hebelnet.backends.cuda.transfer import Sender
 from hebelnet.backends.cuda.waves import Launch
 from hebelnet.backends.lazy import Array, Shape
-from hebelnet.errors import InputError, RunError
+from hebelnet.errors import InputError
 
 if TYPE_CHECKING:
     from hebelnet.backends.cuda.cublas import Cublas
-
-_kernels: dict[tuple[int, str], Any] = {}
 
 
 def device_name(index: int) -> str:
@@ -48,7 +45,9 @@ class Gpu:
         self.shared_bytes: int = card["sharedMemPerMultiprocessor"] // 2 - 1024  # for two blocks
         # Graphs can hold overlapped launches from CUDA 12.3 on.
         self.overlaps = self.capability >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
-        self.has_copy_engine = self.capability == 90
+        self.has_clusters = self.overlaps
+        self.is_hopper = self.capability == 90
+        self.cache_bytes: int = card["l2CacheSize"]
         self.stream = _stream(index, threading.get_ident())
         self.graph_pool: Any = None
 
@@ -114,34 +113,31 @@ class Gpu:
         item, types = ITEM_BYTES[view.ctype], driver.CUtensorMapDataType
         # The stride of an axis of length 1 is never used, but must be valid.
         pitch = item * view.strides[1] or -(-item * view.shape[2] // 16) * 16
-        strides = pitch, item * view.strides[0] or pitch * view.shape[1]
+        step = item * view.step_stride or pitch * view.shape[1]
+        strides = pitch, step, item * view.strides[0] or step * view.steps
+        models, rows, columns = view.shape
         made = driver.cuTensorMapEncodeTiled(
             getattr(types, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"),
-            3,
+            4,
             view.address,
-            [driver.cuuint64_t(n) for n in reversed(view.shape)],
+            [driver.cuuint64_t(n) for n in (columns, rows, view.steps, models)],
             [driver.cuuint64_t(n) for n in strides],
-            [driver.cuuint32_t(n) for n in (width, lines, 1)],
-            [driver.cuuint32_t(1)] * 3,
+            [driver.cuuint32_t(n) for n in (width, lines, 1, 1)],
+            [driver.cuuint32_t(1)] * 4,
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width * item}B"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        return ctypes.string_at(_checked(made).getPtr(), 128)
+        return ctypes.string_at(launching.checked(made).getPtr(), 128)
 
     def launch(self, launches: Sequence[Launch]) -> None:
-        self._load({own.source for own in launches if (self.index, own.source) not in _kernels})
-        for source, data, blocks, shared_bytes in launches:
-            config = driver.CUlaunchConfig()
-            config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-            config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
-            config.sharedMemBytes, config.hStream = shared_bytes, self.stream.ptr
-            if self.overlaps:
-                config.attrs, config.numAttrs = [_overlap_attribute()], 1
-            pointers = (ctypes.c_char_p * 1)(data)
-            kernel = _kernels[self.index, source]
-            _checked(driver.cuLaunchKernelEx(config, kernel, ctypes.addressof(pointers), 0))
+        kernels = launching.load(self, [launch.source for launch in launches])
+        for launch, kernel in zip(launches, kernels, strict=True):
+            launching.start(self, launch, kernel)
+
+    def blocks_at_once(self, launch: Launch) -> int:
+        return launching.blocks_at_once(self, launch)
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         # A graph goes on using its temporaries' addresses after Python has freed them, so they come
@@ -164,18 +160,6 @@ class Gpu:
         graph.upload(self.stream)
         return functools.partial(graph.launch, self.stream)
 
-    def _load(self, missing: set[str]) -> None:
-        if not missing:
-            return
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        sources = list(missing)
-        for source, cubin in zip(sources, compiler.cubins(sources, self.capability), strict=True):
-            module = _checked(driver.cuModuleLoadData(cubin))
-            kernel = _checked(driver.cuModuleGetFunction(module, b"wave"))
-            if self.capability >= 80:
-                _checked(driver.cuFuncSetAttribute(kernel, limit, self.most_shared_bytes))
-            _kernels[self.index, source] = kernel
-
 
 def _pool_that_keeps() -> Any:
     """A pool that gives nothing back while it lives, not even when the GPU runs out of memory."""
@@ -186,18 +170,3 @@ def _pool_that_keeps() -> Any:
         return kept[-1]
 
     return cupy.cuda.MemoryPool(allocate)
-
-
-@functools.cache
-def _overlap_attribute() -> Any:
-    """See `wait_for_previous_kernel` in kernels/ptx.cuh."""
-    attribute = driver.CUlaunchAttribute()
-    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    return attribute
-
-
-def _checked(returned: tuple[Any, ...]) -> Any:
-    if returned[0]:
-        raise RunError(f"the CUDA driver reports {returned[0]!r}")
-    return returned[-1]

@@ -2,6 +2,8 @@
 
 import math
 import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +25,17 @@ class Memory:
     def __init__(self, gpu: "Gpu") -> None:
         self.gpu = gpu
         self.twinned: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self.tables: dict[int, tuple[int, int]] = {}  # by owner: steps, and the stride between them
+
+    @contextmanager
+    def stepping(self, tables: Sequence[Array], steps: int) -> Iterator[None]:
+        """In this context, views of these tables' first rows move on through them step by step."""
+        for view in map(self.view, tables):
+            self.tables[id(view.owner)] = steps, view.shape[1] // steps * view.strides[1]
+        try:
+            yield
+        finally:
+            self.tables.clear()
 
     def padded(self, shape: Shape, dtype: Any = np.float32, twin: bool = False) -> Array:
         """A `twin` is a bf16 copy that every job keeps up to date. It lies behind the floats."""
@@ -44,4 +57,5 @@ class Memory:
             start = self.gpu.address(owner)
             twin = start + owner.nbytes // 3 * 2 + (address - start) // 2
         strides = tuple(s // x.itemsize * (n > 1) for n, s in zip(x.shape, x.strides, strict=True))
-        return View(address, x.shape, strides, _CTYPES[x.dtype], owner, twin)
+        moves = self.tables.get(id(owner), (1, 0))
+        return View(address, x.shape, strides, _CTYPES[x.dtype], owner, twin, *moves)

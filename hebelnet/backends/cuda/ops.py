@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hebelnet.backends.cuda import arguments, jobs, tiles
+from hebelnet.backends.cuda import arguments, jobs, resident, tiles, waves
 from hebelnet.backends.cuda.arguments import Argument, View
 from hebelnet.backends.cuda.memory import BF16, Memory
 from hebelnet.backends.cuda.printing import CListing, Printed
 from hebelnet.backends.cuda.products import Factor, as_factor, product_job
-from hebelnet.backends.cuda.waves import Queue
 from hebelnet.backends.formulas import identity
-from hebelnet.backends.interface import Formula, Ops
+from hebelnet.backends.interface import Formula, Ops, step_rows
 from hebelnet.backends.lazy import Array, ColumnIndex, Lazy, Noise, Product, RowSum, Shape
 from hebelnet.backends.symbols import broadcast
+from hebelnet.errors import SettingError
 
 if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
@@ -32,15 +32,17 @@ class Gathered(NamedTuple):
 class CudaOps(Ops):
     engine = "graph"
     dtype = np.float32
-    flops = 2e13
+    flops = 5e13
 
     def __init__(self, gpu: "Gpu", precision: str, engine: str = "auto") -> None:
-        self.wanted = engine
-        self.gpu, self.device = gpu, f"cuda:{gpu.index}"
+        self.gpu, self.device, self.wanted_engine = gpu, f"cuda:{gpu.index}", engine
         self.has_mma = gpu.capability >= 80
         self.precision = precision if self.has_mma else "fp32"
         self.bf16 = self.precision == "bf16"
-        self.memory, self.queue, self.deferring = Memory(gpu), Queue(), False
+        self.memory, self.deferring = Memory(gpu), False
+        self.queue: list[jobs.Job] = []
+        self.flushes = 0
+        self.state_bytes = 0
 
     def map(
         self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
@@ -50,7 +52,16 @@ class CudaOps(Ops):
         sums = [a for a in args if isinstance(a, Product | RowSum) and a.shape == shape]
         fused = next((a for a in sums if self._can_fuse(a, out)), None)
         listing = CListing()
-        returned = formula(*(self._symbol(a, listing, fused, narrow) for a in args))
+        # Weights too many for the cache would only push out their bf16 twins, which might fit.
+        passing = {id(a) for a in out if self.state_bytes > self.gpu.cache_bytes and fused}
+        returned = formula(
+            *(
+                listing.read(arguments.array(self.memory.view(a), passing=True), a.shape)
+                if id(a) in passing
+                else self._symbol(a, listing, fused, narrow)
+                for a in args
+            )
+        )
         if (
             listing.has_reductions
             and (isinstance(fused, RowSum) or shape[2] > tiles.WIDEST)
@@ -66,8 +77,8 @@ class CudaOps(Ops):
             )
             for r in results
         )
-        f = listing.printed(results, [self.memory.view(a) for a in arrays])
-        self._submit(self._job(f, shape, fused))
+        outputs = [arguments.output(self.memory.view(a), id(a) in passing) for a in arrays]
+        self._submit(self._job(listing.printed(results, outputs), shape, fused))
         return arrays if isinstance(returned, tuple) and len(out) != 1 else arrays[0]
 
     def evaluate(self, x: Any) -> Array:
@@ -105,13 +116,14 @@ class CudaOps(Ops):
     def zeros(self, shape: Shape, operand: bool = False) -> Array:
         x = self.memory.padded(shape, twin=operand and self.bf16)
         self.gpu.clear(x.base)
+        self.state_bytes += x.base.nbytes
         return x
 
     def array(self, values: Array) -> Array:
         return self.gpu.array(values, np.int32 if values.dtype.kind == "i" else np.float32)
 
     def assign(self, out: Array, values: Array) -> None:
-        if out.flags.c_contiguous and not self.memory.view(out).twin:
+        if out.flags.c_contiguous and id(out.base) not in self.memory.twinned:
             self._flush()
             self.gpu.copy(out, values)
         else:
@@ -142,6 +154,41 @@ class CudaOps(Ops):
         self._flush()
         return self._mode(deferring=False)
 
+    def repeat(self, step: Callable[..., None], tables: Sequence[Array], steps: int) -> None:
+        """A step made of jobs alone is traced once, and then launched again or made resident."""
+        with self.memory.stepping(tables, steps):
+            for i in range(steps):
+                flushes = self.flushes
+                with self.deferred():
+                    step(*step_rows(tables, steps, i))
+                    if i == 0 and self.flushes == flushes:
+                        traced, self.queue = self.queue, []
+                        break
+            else:
+                return self._use_graph("a layer runs its own array code, or cuBLAS has a product")
+        launches = self._resident(traced, steps, max(map(len, tables)))
+        self.gpu.launch(launches or _unrolled(traced, steps))
+
+    def _resident(self, traced: list[jobs.Job], steps: int, models: int) -> list[waves.Launch]:
+        if self.wanted_engine == "graph":
+            self._use_graph("as asked")
+            return []
+        arrivals = self.memory.padded((models, 1, 32))  # a cache line each
+        forced = self.wanted_engine == "resident"
+        try:
+            launch = resident.launch(traced, steps, self.memory.view(arrivals), self.gpu, forced)
+        except resident.UnsuitedError as reason:
+            self._use_graph(str(reason))
+            return []
+        self.map(identity, 0.0, out=[arrivals])
+        self.engine, self.reason = "resident", "one kernel takes many steps"
+        return [launch]
+
+    def _use_graph(self, reason: str) -> None:
+        if self.wanted_engine == "resident":
+            raise SettingError(f"engine cannot be resident here: {reason}", "engine")
+        self.engine, self.reason = "graph", reason
+
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         return self.gpu.record(work)
 
@@ -152,16 +199,17 @@ class CudaOps(Ops):
             yield
             self._flush()
         finally:
-            self.deferring, self.queue = before, Queue()
+            self.deferring, self.queue = before, []
 
     def _submit(self, job: jobs.Job) -> None:
-        self.queue.add(job)
+        self.queue.append(job)
         if not self.deferring:
             self._flush()
 
     def _flush(self) -> None:
-        queue, self.queue = self.queue, Queue()
-        self.gpu.launch(queue.launches())
+        queue, self.queue, self.flushes = self.queue, [], self.flushes + 1
+        if queue:
+            self.gpu.launch(waves.launches(queue))
 
     def _can_fuse(self, x: Product | RowSum, out: Sequence[Array]) -> bool:
         if isinstance(x, Product) and self._suits_cublas(x):
@@ -230,3 +278,8 @@ class CudaOps(Ops):
         x = x if k_contiguous else x.mT
         copy = self.memory.padded(x.shape, BF16 if self.bf16 else np.float32)
         return Factor(self.memory.view(self.map(identity, x, out=[copy])), k_contiguous)
+
+
+def _unrolled(traced: list[jobs.Job], steps: int) -> list[waves.Launch]:
+    launches = waves.launches(traced)
+    return [launch.at_step(step) for step in range(steps) for launch in launches]

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hebelnet.backends.cuda import arguments
-from hebelnet.backends.cuda.arguments import Argument, View
+from hebelnet.backends.cuda.arguments import Argument
 from hebelnet.backends.lazy import Shape
 from hebelnet.backends.symbols import Listing, NotAFormulaError, Operand, Symbol, operand
 
@@ -49,6 +48,7 @@ struct Formula {{
   {fields}
   struct Inputs {{ Quad x[{inputs} + 1]; }};
   DEVICE Inputs read(Place p) const {{ return {{{{{reads}}}}}; }}
+  DEVICE void reread(Inputs& in, Place p) const {{ {rereads} }}
   DEVICE void write(Place p, const Quad* y) const {{ {writes} }}
   static DEVICE float combine(int k, float a, float b) {{ return {combine}a; }}
   static DEVICE float neutral(int k) {{ return {neutral}0.0f; }}
@@ -78,7 +78,7 @@ class CListing(Listing):
         self.inputs.append(argument)
         return self.symbol(f"in.x[{len(self.inputs) - 1}].v[i]", shape)
 
-    def printed(self, results: Sequence[Any], out: Sequence[View]) -> Printed:
+    def printed(self, results: Sequence[Any], outputs: Sequence[Argument]) -> Printed:
         lines: list[str] = []
         reductions: list[tuple[str, str]] = []
         for (function, operands), name in self.statements.items():
@@ -92,7 +92,7 @@ class CListing(Listing):
                 raise NotAFormulaError(f"a formula cannot use np.{function.__name__} on a GPU")
         lines += [f"y[{i}] = {_text(operand(result))};" for i, result in enumerate(results)]
 
-        inputs, outputs = self.inputs, [arguments.output(view) for view in out]
+        inputs = self.inputs
         fields = [f"{argument.ctype} in{i};" for i, argument in enumerate(inputs)]
         fields += [f"{argument.ctype} out{i};" for i, argument in enumerate(outputs)]
         source = _STRUCT.format(
@@ -101,6 +101,9 @@ class CListing(Listing):
             reductions=len(reductions),
             fields="\n  ".join(fields),
             reads=", ".join(f"in{i}.read(p)" for i in range(len(inputs))),
+            rereads=" ".join(
+                f"in.x[{i}] = in{i}.read(p);" for i, own in enumerate(inputs) if own.by_row
+            ),
             writes=" ".join(f"out{i}.write(p, y[{i}]);" for i in range(len(outputs))),
             combine="".join(f"k == {k} ? {own[0]} : " for k, own in enumerate(reductions)),
             neutral="".join(f"k == {k} ? {own[1]} : " for k, own in enumerate(reductions)),

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
 
 PANEL_BYTES = 128  # see kernels/slabs.cuh
-ENGINE_DEPTH_BYTES = 512  # a shorter sum does not repay the time the copy engine takes to start
+# With a shorter sum, a smaller tile does not repay the time that the copy engine takes to start.
+ENGINE_DEPTH_BYTES, ENGINE_AREA = 512, 64 * 32
 
 
 class Factor(NamedTuple):
@@ -39,25 +40,41 @@ def product_job(
     f: Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu"
 ) -> jobs.Job:
     depth_bytes = a.depth * ITEM_BYTES[a.view.ctype]
-    tile = tiles.choose(shape, depth_bytes, gpu.processors, whole_rows=f.has_reductions)
-    tile = tiles.fitted(tile, depth_bytes, gpu.shared_bytes)
-    if gpu.has_copy_engine and depth_bytes > ENGINE_DEPTH_BYTES:
-        copy = "ByEngine"
-        fields = [_boxed(a, tile.rows, tile, gpu), _boxed(b, tile.columns, tile, gpu)]
-    else:
-        copy, fields = "ByThreads", [_strided(a.view), _strided(b.view)]
-    tiling = f"Tile<{', '.join(map(str, tile))}>, {int(a.k_contiguous)}, {int(b.k_contiguous)}"
-    return jobs.with_formula(
-        f"ProductJob<Formula, {precision.capitalize()}, {copy}, {tiling}>",
-        [*fields, jobs.extent(shape, a.depth)],
-        f,
-        tile.blocks(shape),
-        tile.shared_bytes(depth_bytes),
-    )
+    groups = gpu.is_hopper and precision == "bf16"
+    usable = [
+        tile
+        for tile in tiles.usable(depth_bytes, gpu.shared_bytes, groups, gpu.has_clusters)
+        if tile.columns >= shape[2] or not f.has_reductions
+    ]
+
+    def cut(tile: tiles.Tile) -> jobs.Job:
+        slabs = tile.slabs(depth_bytes)
+        area = tile.rows * tile.columns
+        if gpu.is_hopper and (slabs * tile.slab_bytes > ENGINE_DEPTH_BYTES or area > ENGINE_AREA):
+            copy = "ByEngine"
+            fields = [_boxed(a, tile.rows, tile, gpu), _boxed(b, tile.columns, tile, gpu)]
+        else:
+            copy, fields = "ByThreads", [_strided(a.view), _strided(b.view)]
+        fields[0] = fields[0]._replace(whole=not a.k_contiguous)
+        multiplier = "ByGroups" if tile.by_groups else f"ByWarps<{precision.capitalize()}>"
+        layout = f"Tile<{', '.join(map(str, tile[:-1]))}>, {a.k_contiguous:d}, {b.k_contiguous:d}"
+        ctype = f"ProductJob<Formula, {multiplier}, {copy}, {layout}>"
+        return jobs.with_formula(ctype, [*fields, jobs.extent(shape, a.depth)], f, shape)._replace(
+            blocks=tile.blocks(shape),
+            shared_bytes=tile.shared_bytes(depth_bytes),
+            strip=tile.rows,
+            factors=(a.view, b.view),
+            cluster=tile.split,
+            microseconds=tile.microseconds(depth_bytes),
+        )
+
+    job = cut(tiles.choose(usable, shape, depth_bytes, gpu.processors))
+    return job._replace(cuts=lambda: map(cut, usable))
 
 
 def _strided(view: View) -> Argument:
-    return Argument("Factor", struct.pack("Qqq", view.address, *view.strides[:2]), (view,))
+    data = struct.pack("Qqqq", view.address, view.step_stride, *view.strides[:2])
+    return Argument("Factor", data, (view,), whole=True)
 
 
 def _boxed(factor: Factor, outer: int, tile: tiles.Tile, gpu: "Gpu") -> Argument:
@@ -67,4 +84,5 @@ def _boxed(factor: Factor, outer: int, tile: tiles.Tile, gpu: "Gpu") -> Argument
     depth = tile.slab_bytes // item
     lines, width = (outer, depth) if factor.k_contiguous else (depth, outer)
     tensor_map = gpu.tensor_map(view, lines, min(width, PANEL_BYTES // item))
-    return Argument("Factor", struct.pack("128si60x", tensor_map, view.shape[0] - 1), (view,))
+    data = struct.pack("128sii56x", tensor_map, view.steps - 1, view.shape[0] - 1)
+    return Argument("Factor", data, (view,), whole=True)

@@ -8,7 +8,7 @@ backward product of the layer below, and never before the product that reads its
 
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -22,71 +22,80 @@ ALIGNMENT = 64  # of each job's arguments: a tensor map needs it
 _KERNEL = """\
 #include "jobs.cuh"
 {jobs}
-struct Wave {{ int starts[16]; {fields} }};
+struct Wave {{ int step, starts[15]; {fields} }};
 static_assert(sizeof(Wave) == {size}, "Python and CUDA must lay the arguments out alike");
-extern "C" __global__ __launch_bounds__(THREADS, 2) void wave(GRID_CONSTANT const Wave w) {{
-  wait_for_previous_kernel();
+extern "C" __global__ __launch_bounds__(THREADS, 2) void run(GRID_CONSTANT const Wave w) {{
+  AfterLastKernel gate;
   int block = blockIdx.x;
   {calls}
 }}
 """
+_CALL = "if (block < w.starts[{0} + 1]) w.job{0}.run(w.step, block - w.starts[{0}], gate);"
 
 
 class Launch(NamedTuple):
-    source: str  # defines the kernel `wave`, which has one argument
+    source: str  # defines the kernel `run`, which has one argument
     data: bytes
     blocks: int
     shared_bytes: int
+    cluster: int = 1
+    together: bool = False  # its blocks wait for each other, so it must not start until all can
+
+    def at_step(self, step: int) -> "Launch":
+        return self._replace(data=struct.pack("i", step) + self.data[4:])
 
 
-class Queue:
-    """Jobs not launched yet. They hold on to their arrays, so no memory is reused among them."""
+def launches(jobs: Iterable[Job]) -> list[Launch]:
+    return [_merged(wave) for wave in in_waves(jobs, _has_room)]
 
-    def __init__(self) -> None:
-        self.waves: list[list[Job]] = []
-        self.uses: dict[int, list[tuple[View, bool, int]]] = defaultdict(list)
 
-    def add(self, job: Job) -> None:
-        uses = [(view, False) for view in job.reads] + [(view, True) for view in job.writes]
+def in_waves(jobs: Iterable[Job], has_room: Callable[[list[Job]], bool]) -> list[list[Job]]:
+    """The jobs hold on to their arrays, so no memory is reused among them."""
+    waves: list[list[Job]] = []
+    earlier: dict[int, list[tuple[View, bool, int]]] = defaultdict(list)
+    for job in jobs:
         after = [
             wave + 1
-            for view, writes in uses
-            for other, other_writes, wave in self.uses[id(view.owner)]
+            for view, writes in uses(job)
+            for other, other_writes, wave in earlier[id(view.owner)]
             if (writes or other_writes) and view.overlaps(other)
         ]
         wave = max(after, default=0)
-        while wave < len(self.waves) and not _has_room(self.waves[wave], job):
+        while wave < len(waves) and not has_room([*waves[wave], job]):
             wave += 1
-        if wave == len(self.waves):
-            self.waves.append([])
-        self.waves[wave].append(job)
-        for view, writes in uses:
-            self.uses[id(view.owner)].append((view, writes, wave))
-
-    def launches(self) -> list[Launch]:
-        return [_merged(jobs) for jobs in self.waves]
+        if wave == len(waves):
+            waves.append([])
+        waves[wave].append(job)
+        for view, writes in uses(job):
+            earlier[id(view.owner)].append((view, writes, wave))
+    return waves
 
 
-def _has_room(jobs: Sequence[Job], job: Job) -> bool:
-    size = sum(len(_padded(own.data)) for own in (*jobs, job))
-    return len(jobs) < MAX_JOBS and size <= MAX_ARGUMENT_BYTES
+def uses(job: Job) -> list[tuple[View, bool]]:
+    """Each array of the job, and whether it is written."""
+    return [(view, False) for view in job.reads] + [(view, True) for view in job.writes]
+
+
+def padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % ALIGNMENT)
+
+
+def _has_room(jobs: Sequence[Job]) -> bool:
+    size = sum(len(padded(job.data)) for job in jobs)
+    clusters = {job.cluster for job in jobs} - {1}
+    return len(jobs) <= MAX_JOBS and size <= MAX_ARGUMENT_BYTES and len(clusters) <= 1
 
 
 def _merged(jobs: Sequence[Job]) -> Launch:
-    places = range(len(jobs))
+    jobs = sorted(jobs, key=lambda job: -job.cluster)  # so that each starts at a whole cluster
+    places, cluster = range(len(jobs)), jobs[0].cluster
     source = _KERNEL.format(
         jobs="\n".join(f"namespace n{i} {{\n{job.source}\n}}" for i, job in enumerate(jobs)),
         fields=" ".join(f"alignas({ALIGNMENT}) n{i}::Job job{i};" for i in places),
-        size=ALIGNMENT + sum(len(_padded(job.data)) for job in jobs),
-        calls=" else\n  ".join(
-            f"if (block < w.starts[{i + 1}]) w.job{i}.run(block - w.starts[{i}]);" for i in places
-        ),
+        size=ALIGNMENT + sum(len(padded(job.data)) for job in jobs),
+        calls=" else\n  ".join(map(_CALL.format, places)),
     )
     starts = list(accumulate((job.blocks for job in jobs), initial=0))
-    parts = struct.pack(f"{len(starts)}i", *starts), *(job.data for job in jobs)
-    shared_bytes = max(job.shared_bytes for job in jobs)
-    return Launch(source, b"".join(map(_padded, parts)), starts[-1], shared_bytes)
-
-
-def _padded(data: bytes) -> bytes:
-    return data + bytes(-len(data) % ALIGNMENT)
+    parts = struct.pack(f"4x{len(starts)}i", *starts), *(job.data for job in jobs)
+    blocks, shared_bytes = starts[-1] + -starts[-1] % cluster, max(j.shared_bytes for j in jobs)
+    return Launch(source, b"".join(map(padded, parts)), blocks, shared_bytes, cluster)

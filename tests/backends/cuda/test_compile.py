@@ -30,14 +30,14 @@ PRECISIONS = ("fp32", "tf32", "bf16")
 class PaperGpu:
     """Stands in for a GPU, and only writes down what is launched."""
 
-    index, processors, shared_bytes = 0, 132, 100_000
+    index, processors, shared_bytes, cache_bytes = 0, 132, 115_712, 50 << 20
     cublas = SimpleNamespace(multiply=lambda *_: None)
     active = contextlib.nullcontext
     empty, array = staticmethod(np.zeros), staticmethod(np.ascontiguousarray)
 
     def __init__(self, capability):
         self.capability, self.launches = capability, []
-        self.has_copy_engine = capability == 90
+        self.is_hopper = self.has_clusters = capability == 90
 
     def tensor_map(self, *_):
         return bytes(128)
@@ -57,16 +57,24 @@ class PaperGpu:
     def launch(self, launches):
         self.launches += launches
 
+    def free_bytes(self):
+        return 1 << 36
+
+    def blocks_at_once(self, launch):
+        return 2 * self.processors
+
     def record(self, work):
         return work
 
 
-def train_on_paper(gpu, monkeypatch, layers, y, optimizer, precision, batch_size=8):
+def train_on_paper(gpu, monkeypatch, layers, y, optimizer, precision, batch_size=8, **options):
     cuda = SimpleNamespace(CudaOps=CudaOps, Gpu=lambda _: gpu, device_name=str)
     monkeypatch.setattr(devices, "load_cuda", lambda: cuda)
     monkeypatch.setattr(devices, "driver", lambda: devices.Driver(1, 13))
     data = DataProvider(np.ones((8, 5)), y, batch_size)
-    hn.train(hn.NeuralNet(layers), data, optimizer, 1, device="cuda", precision=precision)
+    hn.train(
+        hn.NeuralNet(layers), data, optimizer, 1, device="cuda", precision=precision, **options
+    )
 
 
 def compile_all(gpu):
@@ -84,7 +92,9 @@ def test_a_step_is_two_launches_for_each_layer(monkeypatch):
     def launches(batch_size):
         gpu = PaperGpu(90)
         layers = [HiddenLayer(9, dropout=0.1), HiddenLayer(7), SoftmaxLayer()]
-        train_on_paper(gpu, monkeypatch, layers, np.arange(8) % 3, AdamW(), "bf16", batch_size)
+        train_on_paper(
+            gpu, monkeypatch, layers, np.arange(8) % 3, AdamW(), "bf16", batch_size, engine="graph"
+        )
         return len(gpu.launches)
 
     assert launches(batch_size=2) - launches(batch_size=4) == 2 * 6
@@ -94,12 +104,17 @@ def test_a_step_is_two_launches_for_each_layer(monkeypatch):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_tile_precision_and_layout_compiles(capability, monkeypatch):
     gpu = PaperGpu(capability)
-    shallow_and_deep = [np.zeros((1, n, n), np.float32) for n in (16, 512)]
-    for tile, precision, x in itertools.product(tiles.TILES, PRECISIONS, shallow_and_deep):
-        monkeypatch.setattr(tiles, "TILES", [tile])
+    shallow_and_deep = [np.zeros((1, 16, n), np.float32) for n in (16, 8192)]
+    variants = list(itertools.product(tiles.WARP_TILES, PRECISIONS))
+    if capability == 90:
+        variants += [(tile, "bf16") for tile in tiles.GROUP_TILES]
+        splits = itertools.cycle(tiles.SPLITS)
+        variants += [(tile._replace(split=next(splits)), own) for tile, own in variants]
+    for (tile, precision), x in itertools.product(variants, shallow_and_deep):
+        monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: tile)
         ops = CudaOps(gpu, precision)
         with ops.deferred():
-            for a, b in itertools.product((x, x.mT), repeat=2):
+            for a, b in itertools.product((x, x.mT.copy().mT), (x.mT, x.mT.copy())):
                 ops.dot(a, b)
     compile_all(gpu)
 

@@ -19,12 +19,20 @@ from hebelnet.layers import (
     Parameter,
     SoftmaxLayer,
 )
+from hebelnet.layers.activations import ACTIVATIONS
 from hebelnet.optimizers import SGD, AdamW, Cosine, Linear
 from tests.gradients import check_matches_cpu, weights_of
 
 pytestmark = pytest.mark.gpu
 TOLERANCE = {"fp32": 2e-4, "tf32": 1e-2, "bf16": 6e-2}
 awkward = st.sampled_from([1, 2, 3, 7, 16, 31, 32, 67, 131, 257])
+
+
+@pytest.fixture(params=["graph", "resident"], scope="module")
+def engine(request):
+    if request.param == "resident" and not load_cuda().Gpu(0).has_clusters:
+        pytest.skip("needs a GPU with clusters")
+    return request.param
 
 
 def rows(count, width, batch_size, head="softmax", outputs=3):
@@ -52,12 +60,14 @@ def output_layer(head, outputs):
 )
 @example([32, 32, 32], 32, 32, "softmax", "bf16", SGD(0.003, 0.9, True))
 @example([1, 1], 1, 1, "regression", "fp32", SGD(0.01))
-def test_any_shape_trains_as_on_the_cpu(widths, outputs, batch_size, head, precision, optimizer):
+def test_any_shape_trains_as_on_the_cpu(
+    engine, widths, outputs, batch_size, head, precision, optimizer
+):
     outputs = max(outputs, 2 * (head == "softmax"))
     layers = [HiddenLayer(width, "tanh", dropout=0.25) for width in widths[1:]]
     data = rows(2 * batch_size + 3, widths[0], batch_size, head, outputs)
     layers.append(output_layer(head, outputs))
-    check_matches_cpu(layers, data, optimizer, precision=precision, tolerance=TOLERANCE[precision])
+    check_matches_cpu(layers, data, optimizer, 2, precision, TOLERANCE[precision], engine)
 
 
 def everything():
@@ -67,17 +77,46 @@ def everything():
 
 
 @pytest.mark.parametrize("precision", TOLERANCE)
-def test_every_option_of_the_update(precision):
+def test_every_option_of_the_update(precision, engine):
     optimizer = SGD(Cosine(0.1, 0.2), Linear(0.5, 0.9), weight_decay=0.01, clip_norm=0.5)
     data = rows(150, 9, 4)  # more steps than one graph holds
-    check_matches_cpu(everything(), data, optimizer, 2, precision, TOLERANCE[precision])
+    check_matches_cpu(everything(), data, optimizer, 2, precision, TOLERANCE[precision], engine)
+
+
+@pytest.mark.parametrize(
+    ("widths", "batch_size"), [((54, 256, 256), 256), ((784, 2000), 100), ((300, 700, 90), 1000)]
+)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_nets_that_fill_the_card(widths, batch_size, precision, engine):
+    layers = [*(HiddenLayer(width, "tanh", 0.1) for width in widths[1:]), SoftmaxLayer()]
+    data = rows(5 * batch_size + 7, widths[0], batch_size)
+    check_matches_cpu(layers, data, SGD(0.01, 0.9), 2, precision, TOLERANCE[precision], engine)
+
+
+def test_every_activation_in_one_net(engine):
+    layers = [*(HiddenLayer(21, name, 0.1) for name in ACTIVATIONS), LinearRegressionLayer("huber")]
+    check_matches_cpu(layers, rows(90, 5, 40, "regression"), SGD(0.01, 0.9), engine=engine)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_stack_trains_as_its_members_do_on_the_cpu(size, engine):
+    def trained(members, **options):
+        nets = [hn.NeuralNet([HiddenLayer(70, "tanh", m / 99), SoftmaxLayer()], m) for m in members]
+        data = [rows(150 + 9 * m, 11, 48) for m in members]
+        hn.train(nets, data, [SGD(0.01 * (1 + m % 3), 0.9) for m in members], 2, **options)
+        return map(weights_of, nets)
+
+    on_gpu = list(trained(range(size), device="cuda", precision="fp32", engine=engine))
+    for m in 0, size - 1:
+        for name, expected in next(trained([m], device="cpu")).items():
+            np.testing.assert_allclose(on_gpu[m][name], expected, atol=1e-5)
 
 
 def test_older_cards_use_cublas(monkeypatch):
     class Older(load_cuda().CudaOps):
-        def __init__(self, gpu, precision):
+        def __init__(self, gpu, precision, engine):
             super().__init__(gpu, "fp32")
-            self.has_mma = gpu.overlaps = False
+            self.has_mma = gpu.overlaps = gpu.has_clusters = False
 
     monkeypatch.setattr(load_cuda(), "CudaOps", Older)
     for head, outputs in ("softmax", 3), ("regression", 1):
@@ -85,15 +124,17 @@ def test_older_cards_use_cublas(monkeypatch):
         check_matches_cpu(layers, rows(33, 5, 8, head, outputs), SGD(0.05, 0.9), tolerance=2e-4)
 
 
-def fit(precision="bf16", layers=None):
+def fit(layers=None, engine="auto"):
     model = hn.NeuralNet(layers or [HiddenLayer(300, dropout=0.2), SoftmaxLayer()])
     data = rows(3000, 50, 64)
-    hn.train(model, data, AdamW(), 2, validation=data, device="cuda", precision=precision)
+    hn.train(
+        model, data, AdamW(), 2, validation=data, device="cuda", precision="bf16", engine=engine
+    )
     return model
 
 
-def test_runs_repeat_bit_for_bit():
-    np.testing.assert_equal(weights_of(fit()), weights_of(fit()))
+def test_runs_repeat_bit_for_bit(engine):
+    np.testing.assert_equal(weights_of(fit(engine=engine)), weights_of(fit(engine=engine)))
 
 
 def test_memory_stays_flat():
@@ -135,6 +176,11 @@ class Uncapturable(Mixer):
 def test_array_code_runs_inside_the_graph(precision):
     layers = [HiddenLayer(13, "tanh"), Mixer(), SoftmaxLayer()]
     check_matches_cpu(layers, rows(90, 5, 8), SGD(0.05, 0.9), 2, precision, TOLERANCE[precision])
+
+
+def test_array_code_cannot_be_forced_to_be_resident():
+    with pytest.raises(hn.InputError, match="its own array code"):
+        fit([Mixer(), SoftmaxLayer()], engine="resident")
 
 
 def test_what_a_graph_cannot_hold_is_named():

@@ -51,19 +51,37 @@ def copying(request, monkeypatch):
     class Ampere(load_cuda().Gpu):
         def __init__(self, index):
             super().__init__(index)
-            self.has_copy_engine = False
+            self.is_hopper = self.has_clusters = False
 
     if request.param == "ampere":
         monkeypatch.setattr(load_cuda(), "Gpu", Ampere)
     monkeypatch.setattr(products, "ENGINE_DEPTH_BYTES", 0)
 
 
+def only(tile, monkeypatch):
+    gpu = load_cuda().Gpu(0)
+    if (tile.by_groups or tile.split > 1) and not gpu.is_hopper:
+        pytest.skip("needs a Hopper GPU")
+    monkeypatch.setattr(tiles, "choose", lambda *_: tile)
+
+
+TILES = [*itertools.product(tiles.WARP_TILES, TOLERANCE), *((t, "bf16") for t in tiles.GROUP_TILES)]
+each_tile = pytest.mark.parametrize(("tile", "precision"), TILES, ids=str)
+
+
 @pytest.mark.usefixtures("copying")
-@pytest.mark.parametrize("precision", TOLERANCE)
-@pytest.mark.parametrize("tile", tiles.TILES, ids=lambda t: f"{t.rows}x{t.columns}")
+@each_tile
 def test_every_tile_multiplies_in_every_layout(tile, precision, monkeypatch):
-    monkeypatch.setattr(tiles, "TILES", [tile])
+    only(tile, monkeypatch)
     for shape in (2, tile.rows + 3, 37, tile.columns + 5), (1, 13, 1129, 7):
+        compare(every_layout, *factors(*shape), precision=precision)
+
+
+@each_tile
+def test_a_cluster_shares_the_sum(tile, precision, monkeypatch):
+    split = tiles.SPLITS[TILES.index((tile, precision)) % len(tiles.SPLITS)]
+    only(tile._replace(split=split), monkeypatch)
+    for shape in (2, tile.rows + 3, 2311, tile.columns + 5), (1, 13, 1129, 7):
         compare(every_layout, *factors(*shape), precision=precision)
 
 
@@ -116,14 +134,17 @@ def test_a_large_map():
 
 
 @pytest.mark.parametrize("classes", [2, 10, 17, 100, 129, 1003])
-def test_row_reductions_fused_and_not(classes):
+@pytest.mark.parametrize("depth", [8, 2003])
+def test_row_reductions_fused_and_not(classes, depth):
     def work(ops, x, w, labels):
         return ops.map(
             cross_entropy, Product(x, w), labels, ColumnIndex(classes), float(classes), 0.1, 0.5
         )
 
     labels = np.arange(2 * 37.0).reshape(2, 37, 1) % classes
-    compare(work, normal(2, 37, 8), normal(2, 8, classes), labels, tolerance=3e-6)
+    compare(
+        work, normal(2, 37, depth) / depth**0.5, normal(2, depth, classes), labels, tolerance=3e-6
+    )
 
 
 def test_sums_of_rows():

@@ -1,15 +1,13 @@
 // The arguments and results of a formula. A thread handles four neighbouring columns at a time.
 // arguments.py packs these structs, so their fields must stay in step with it.
 
-constexpr int THREADS = 256;
-
 struct Quad {
   float v[4];
 };
 
 // Where a quad is. `valid` of its columns are inside the array; that may be more than 4.
 struct Place {
-  int model, row, column, valid;
+  int step, model, row, column, valid;
 };
 
 struct Extent {
@@ -21,6 +19,7 @@ enum Access {
   PER_MODEL,  // one number for all rows and columns
   PER_ROW,    // one number for all columns
   ALIGNED,    // a quad is one load or store
+  PASSING,    // the same, for floats that should be the first to leave the cache
   STRIDED,
 };
 
@@ -50,17 +49,29 @@ DEVICE void store_quad(bf16* to, Quad q) {
   *(uint2*)to = make_uint2(round_pair(q.v[0], q.v[1]), round_pair(q.v[2], q.v[3]));
 }
 
-// Strides are in elements, and 0 along an axis that broadcasts.
-template <class T, Access ACCESS>
+DEVICE Quad load_passing(const float* from) {
+  float4 q = __ldcs((const float4*)from);
+  return {{q.x, q.y, q.z, q.w}};
+}
+
+DEVICE void store_passing(float* to, Quad q) {
+  __stcs((float4*)to, make_float4(q.v[0], q.v[1], q.v[2], q.v[3]));
+}
+
+// Strides are in elements, and 0 along an axis that broadcasts. An array that MOVES is another
+// part of a table at each step.
+template <class T, Access ACCESS, bool MOVES>
 struct Array {
+  static constexpr bool QUADS = ACCESS == ALIGNED || ACCESS == PASSING;
   T* data;
-  long long model_stride;
+  long long step_stride, model_stride;
   int row_stride, column_stride;
 
   DEVICE long long offset(Place p) const {
     long long at = p.model * model_stride;
+    if (MOVES) at += p.step * step_stride;
     if (ACCESS != PER_MODEL) at += (long long)p.row * row_stride;
-    if (ACCESS == ALIGNED) at += p.column;
+    if (QUADS) at += p.column;
     if (ACCESS == STRIDED) at += (long long)p.column * column_stride;
     return at;
   }
@@ -69,7 +80,8 @@ struct Array {
 
   DEVICE Quad read(Place p) const {
     const T* from = data + offset(p);
-    if (ACCESS == ALIGNED) return load_quad(from);  // past `valid`, it reads the row's padding
+    if constexpr (ACCESS == PASSING) return load_passing(from);
+    if (QUADS) return load_quad(from);  // past `valid`, it reads the row's padding
     Quad q = same(widen(*from));
     if (ACCESS == STRIDED) {
 #pragma unroll
@@ -84,12 +96,13 @@ struct Array {
     U* to = base + offset(p);
     if (ACCESS == PER_MODEL || ACCESS == PER_ROW) {
       if (p.column == 0) put(to, q.v[0]);
-    } else if (ACCESS == ALIGNED && p.valid >= 4) {
-      store_quad(to, q);
+    } else if (QUADS && p.valid >= 4) {
+      if constexpr (ACCESS == PASSING && sizeof(U) == 4) store_passing(to, q);
+      else store_quad(to, q);
     } else {
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        if (i < p.valid) put(to + (long long)i * (ACCESS == ALIGNED ? 1 : column_stride), q.v[i]);
+        if (i < p.valid) put(to + (long long)i * (QUADS ? 1 : column_stride), q.v[i]);
     }
   }
 
@@ -97,9 +110,9 @@ struct Array {
 };
 
 // A float array with a bf16 copy of the same layout, for products to read.
-template <Access ACCESS>
+template <class Wide>
 struct Twinned {
-  Array<float, ACCESS> wide;
+  Wide wide;
   bf16* narrow;
 
   DEVICE void write(Place p, Quad q) const {

@@ -1,6 +1,7 @@
 // Running a formula that printing.py has printed. A printed formula F provides
 //
 //   Inputs read(Place)                      its arguments, a quad of each
+//   reread(inputs, Place)                   those of them that differ from row to row
 //   apply(inputs, i, z, row, term, y)       its results y, for column i of the quad
 //   write(Place, Quad y[OUTPUTS])
 //   combine(k, a, b), neutral(k)            the operation of row reduction k

@@ -1,24 +1,29 @@
-// Jobs without a matrix product. A job is a struct whose run(block) does one block's part; several
-// independent ones share a launch (see waves.py). No job uses atomics, so runs repeat exactly.
+// Jobs without a matrix product. A job is a struct whose `run` does one block's part of one step;
+// several share a launch (see waves.py). No job uses atomics, so runs repeat exactly.
 
 DEVICE int parts(int n, int size) { return (n + size - 1) / size; }
 
 // Element by element: each thread takes QUADS quads, and starts all its loads before it uses one.
+// No block reaches across strips, which are `extent.depth` rows high.
 template <class F, int QUADS>
 struct MapJob {
   Extent extent;
   F f;
 
-  DEVICE void run(int block) const {
-    unsigned across = parts(extent.columns, 4), quads = across * extent.rows;
-    int blocks = parts(quads, THREADS * QUADS), model = block / blocks;
+  template <class Gate>
+  DEVICE void run(int step, int block, Gate& gate) const {
+    unsigned across = parts(extent.columns, 4), strips = parts(extent.rows, extent.depth);
+    unsigned blocks = parts(across * extent.depth, THREADS * QUADS), strip = block / blocks;
+    int model = strip / strips, top = strip % strips * extent.depth;
+    unsigned quads = across * min(extent.depth, extent.rows - top);
     Place places[QUADS];
     typename F::Inputs inputs[QUADS];
+    gate.pass();
 #pragma unroll
     for (int i = 0; i < QUADS; i++) {
-      unsigned quad = (block % blocks * QUADS + i) * THREADS + threadIdx.x;
-      int row = quad / across, column = quad % across * 4;
-      places[i] = {model, row, column, quad < quads ? extent.columns - column : 0};
+      unsigned quad = (block % blocks * QUADS + i) * THREADS + thread();
+      int row = top + quad / across, column = quad % across * 4;
+      places[i] = {step, model, row, column, quad < quads ? extent.columns - column : 0};
       if (places[i].valid > 0) inputs[i] = f.read(places[i]);
     }
 #pragma unroll
@@ -33,22 +38,24 @@ struct RowMapJob {
   Extent extent;
   F f;
 
-  DEVICE void run(int block) const {
-    int index = block * (THREADS / 32) + threadIdx.x / 32, first = threadIdx.x % 32 * 4;
-    int model = index / extent.rows, row = index % extent.rows;
-    if (model >= extent.models) return;
+  template <class Gate>
+  DEVICE void run(int step, int block, Gate& gate) const {
+    int strips = parts(extent.rows, WARPS), first = thread() % 32 * 4;
+    int model = block / strips, row = block % strips * WARPS + thread() / 32;
+    gate.pass();
+    if (row >= extent.rows) return;
     Evaluation<F> evaluation;
 #pragma unroll
     for (int k = 0; k < F::REDUCTIONS; k++) {
       float partial = F::neutral(k);
       for (int column = first; column < extent.columns; column += 128) {
-        Place p = {model, row, column, extent.columns - column};
+        Place p = {step, model, row, column, extent.columns - column};
         partial = evaluation.accumulate(k, partial, f.read(p), same(0), p);
       }
       evaluation.template share<32>(k, partial);
     }
     for (int column = first; column < extent.columns; column += 128) {
-      Place p = {model, row, column, extent.columns - column};
+      Place p = {step, model, row, column, extent.columns - column};
       evaluation.finish(f, f.read(p), same(0), p);
     }
   }
@@ -68,31 +75,33 @@ struct RowSumJob {
   B b;
   F f;
 
-  DEVICE void run(int block) const {
-    int across = parts(extent.columns, 32), column = block % across * 32 + threadIdx.x % 8 * 4;
-    Place p = {block / across, 0, column, extent.columns - column};
-    bool finishes = threadIdx.x < 8 && p.valid > 0;
+  template <class Gate>
+  DEVICE void run(int step, int block, Gate& gate) const {
+    int across = parts(extent.columns, 32), column = block % across * 32 + thread() % 8 * 4;
+    Place p = {step, block / across, 0, column, extent.columns - column};
+    bool finishes = thread() < 8 && p.valid > 0;
     typename F::Inputs inputs;
+    gate.pass();
     if (finishes) inputs = f.read(p);
 
     Quad sum = same(0);
     if (p.valid > 0) {
-#pragma unroll 4
-      for (int row = threadIdx.x / 8; row < extent.depth; row += THREADS / 8) {
-        Place from = {p.model, row, column, p.valid};
+#pragma unroll 8
+      for (int row = thread() / 8; row < extent.depth; row += THREADS / 8) {
+        Place from = {step, p.model, row, column, p.valid};
         Quad x = a.read(from), y = b.read(from);
 #pragma unroll
         for (int i = 0; i < 4; i++) sum.v[i] += x.v[i] * y.v[i];
       }
     }
     add_across_lanes(sum, 8);
-    Quad* by_warp = (Quad*)shared_bytes;
-    if (threadIdx.x % 32 < 8) by_warp[threadIdx.x / 32 * 8 + threadIdx.x % 8] = sum;
+    Quad* by_warp = (Quad*)(shared_bytes + BARRIER_BYTES);
+    if (thread() % 32 < 8) by_warp[thread() / 32 * 8 + thread() % 8] = sum;
     __syncthreads();
     if (!finishes) return;
-    for (int warp = 1; warp < THREADS / 32; warp++)
+    for (int warp = 1; warp < WARPS; warp++)
 #pragma unroll
-      for (int i = 0; i < 4; i++) sum.v[i] += by_warp[warp * 8 + threadIdx.x].v[i];
+      for (int i = 0; i < 4; i++) sum.v[i] += by_warp[warp * 8 + thread()].v[i];
     Evaluation<F>().finish(f, inputs, sum, p);
   }
 };
@@ -105,20 +114,23 @@ struct AddRowsJob {
   Index index;
   Out out;
 
-  DEVICE void run(int block) const {
-    int across = parts(extent.columns, 4), warp = block * (THREADS / 32) + threadIdx.x / 32;
-    int row = warp / across, column = warp % across * 4;
-    Place p = {row / extent.rows, row % extent.rows, column, extent.columns - column};
-    if (p.model >= extent.models) return;
+  template <class Gate>
+  DEVICE void run(int step, int block, Gate& gate) const {
+    int across = parts(extent.columns, 4), blocks = parts(across * extent.rows, WARPS);
+    int quad = block % blocks * WARPS + thread() / 32, column = quad % across * 4;
+    Place p = {step, block / blocks, quad / across, column, extent.columns - column};
+    gate.pass();
+    if (p.row >= extent.rows) return;
     Quad sum = same(0);
-    for (int source = threadIdx.x % 32; source < extent.depth; source += 32) {
-      Place from = {p.model, source, column, p.valid};
+#pragma unroll 4
+    for (int source = thread() % 32; source < extent.depth; source += 32) {
+      Place from = {step, p.model, source, column, p.valid};
       if ((int)index.first(from) != p.row) continue;
       Quad x = values.read(from);
 #pragma unroll
       for (int i = 0; i < 4; i++) sum.v[i] += x.v[i];
     }
     add_across_lanes(sum, 1);
-    if (threadIdx.x % 32 == 0) out.write(p, sum);
+    if (thread() % 32 == 0) out.write(p, sum);
   }
 };

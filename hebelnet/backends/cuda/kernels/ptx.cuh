@@ -10,6 +10,18 @@
 #endif
 
 extern __shared__ __align__(1024) char shared_bytes[];
+constexpr int BARRIER_BYTES = 1024;  // at its start; so many, since swizzled slabs are so aligned
+
+constexpr int THREADS = 256, WARPS = THREADS / 32;
+
+// threadIdx.x, but read anew each time. Otherwise the compiler moves every job's index arithmetic
+// out of the resident engine's loop, and runs out of registers to keep it in.
+DEVICE unsigned thread() {
+  unsigned index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < THREADS);
+  return index;
+}
 
 // The upper half of a float.
 struct bf16 {
@@ -28,14 +40,20 @@ DEVICE unsigned round_pair(float low, float high) {
 #endif
 }
 
+// A *gate* keeps a job from memory that earlier work may still be using. Every thread of a block
+// passes it before its first load or store, and as late as it can.
+//
 // On Hopper a kernel may start while the one before it is still winding up, which hides part of
-// the launch. It must call this before it touches memory. Starting it earlier still, with
-// launch_dependents, measures slower.
-DEVICE void wait_for_previous_kernel() {
+// the launch. Starting it earlier still, with launch_dependents, measures slower.
+struct AfterLastKernel {
+  DEVICE int settled_factors() const { return 0; }  // those that a product may load before the gate
+
+  DEVICE void pass() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
+  }
+};
 
 #if __CUDA_ARCH__ >= 800
 
@@ -93,48 +111,6 @@ DEVICE unsigned round_to_tf32(float x) {
   unsigned rounded;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
   return rounded;
-}
-
-#endif
-
-#if __CUDA_ARCH__ >= 900
-
-// The driver's description of an array and of the boxes in which it is copied.
-struct alignas(64) TensorMap {
-  char opaque[128];
-};
-
-// A barrier's round ends when `arrivals` threads have come, and all bytes that they announced.
-DEVICE void make_barrier(void* barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
-               : "memory");
-}
-
-DEVICE void show_barriers_to_copy_engine() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-DEVICE void expect_bytes(void* barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-               "r"(bytes)
-               : "memory");
-}
-
-DEVICE void wait_for(void* barrier, int parity) {
-  for (int done = 0; !done;)
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; "
-                 "selp.b32 %0, 1, 0, p; }"
-                 : "=r"(done)
-                 : "r"(shared_address(barrier)), "r"(parity)
-                 : "memory");
-}
-
-// Starts a copy of the box whose corner is (x, y, z), and counts its bytes at the barrier.
-DEVICE void copy_box(void* to, const TensorMap* map, int x, int y, int z, void* barrier) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-               "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-               "l"(map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
-               : "memory");
 }
 
 #endif

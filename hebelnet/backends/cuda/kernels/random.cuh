@@ -11,8 +11,9 @@ DEVICE unsigned mix(unsigned x) {
 
 DEVICE unsigned derive(unsigned key, unsigned counter) { return mix(key ^ (counter + 1) * GOLDEN); }
 
+template <class Key>
 struct Noise {
-  Array<int, PER_MODEL> key;
+  Key key;
   unsigned stream, width;
 
   DEVICE Quad read(Place p) const {
@@ -51,8 +52,10 @@ struct BatchRowsJob {
   float* present;
   int batches, batch_size;
 
-  DEVICE void run(int block) const {
-    int i = block * THREADS + threadIdx.x;
+  template <class Gate>
+  DEVICE void run(int, int block, Gate& gate) const {
+    gate.pass();
+    int i = block * THREADS + thread();
     if (i >= batches * batch_size) return;
     const int* step = plan + i / batch_size * 4;
     unsigned key = step[0], first = step[1], count = step[2], position = step[3] + i % batch_size;

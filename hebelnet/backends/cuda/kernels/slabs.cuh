@@ -16,14 +16,18 @@ struct Slab {
   static constexpr int LINES = K_CONTIGUOUS ? OUTER : DEPTH, WIDTH = K_CONTIGUOUS ? DEPTH : OUTER;
   static constexpr int PANEL = WIDTH * SIZE < 128 ? WIDTH : 128 / SIZE, BYTES = OUTER * SLAB_BYTES;
 
+  static DEVICE unsigned unshuffled(unsigned line, unsigned place) {
+    return ((place / PANEL * LINES + line) * PANEL + place % PANEL) * SIZE;
+  }
+
   static DEVICE char* at(char* slab, unsigned line, unsigned place) {
     unsigned shuffle = line * PANEL * SIZE / 128 % (PANEL / CHUNK) * 16;
-    return slab + (place / PANEL * LINES + line) * PANEL * SIZE + (place % PANEL * SIZE ^ shuffle);
+    return slab + (unshuffled(line, place) ^ shuffle);
   }
 
   // Register i holds the half i % 2 of the outer axis and the half i / 2 of the 32 bytes.
   static DEVICE typename P::Fragment fragment(char* slab, int outer, int k) {
-    unsigned lane = threadIdx.x % 32, r[4];
+    unsigned lane = thread() % 32, r[4];
     if (K_CONTIGUOUS) {
       load_matrices(r, at(slab, outer + lane % 16, k + lane / 16 * CHUNK));
     } else if (SIZE == 2) {
@@ -39,29 +43,31 @@ struct Slab {
 
 // A slab's corner in its factor, and the factor's size. What lies outside arrives as zeros.
 struct Window {
-  int model, outer, outers, k, depth;
+  int step, model, outer, outers, k, depth;
 };
 
-// There are two ways to copy, with one interface. A slab is ready once the block has called
-// before_barrier, met at a barrier, and called after_barrier.
+// There are two ways to copy, with one interface. The whole block calls `start` and `before_first`,
+// then `copy` for each factor and `end_slab` for each slab, `wait` before it reads one, and `stop`.
 
 // Ampere's way: each thread copies chunks of its own.
 struct ByThreads {
   template <class S>
   struct Factor {
     const typename S::T* data;
-    long long model_stride, pitch;
+    long long step_stride, model_stride, pitch;
+
+    DEVICE void prepare() const {}
 
     DEVICE void copy(char* slab, Window w, int stage) const {
       constexpr int ACROSS = S::WIDTH / S::CHUNK, AT_ONCE = THREADS / ACROSS;
       static_assert(S::LINES % AT_ONCE == 0, "every thread copies the same number of chunks");
-      int own_line = threadIdx.x / ACROSS, own_place = threadIdx.x % ACROSS * S::CHUNK;
+      int own_line = thread() / ACROSS, own_place = thread() % ACROSS * S::CHUNK;
       int line = own_line + (S::K_CONTIGUOUS ? w.outer : w.k);
       int place = own_place + (S::K_CONTIGUOUS ? w.k : w.outer);
       int lines = S::K_CONTIGUOUS ? w.outers : w.depth;
       int width = S::K_CONTIGUOUS ? w.depth : w.outers;
       int bytes = max(0, min(S::CHUNK, width - place)) * S::SIZE;
-      const typename S::T* from = data + w.model * model_stride + line * pitch + place;
+      auto from = data + w.step * step_stride + w.model * model_stride + line * pitch + place;
 #pragma unroll
       for (int i = 0; i < S::LINES; i += AT_ONCE) {
         bool inside = line + i < lines && bytes > 0;
@@ -72,10 +78,17 @@ struct ByThreads {
   };
 
   static DEVICE void start(int stages) {}
+  static DEVICE void before_first() {}
   static DEVICE void end_slab() { end_copy_group(); }
-  template <int STAGES>
-  static DEVICE void before_barrier() { wait_for_copy_groups<STAGES - 2>(); }
-  static DEVICE void after_barrier(int stage, int round) {}
+  static DEVICE void stop(int stages) {}
+
+  // For the slab that has AHEAD more under way behind it.
+  template <int AHEAD, class Multiplier>
+  static DEVICE void wait(int stage, int round) {
+    wait_for_copy_groups<AHEAD>();
+    Multiplier::show_slab();
+    __syncthreads();
+  }
 };
 
 #if __CUDA_ARCH__ >= 900
@@ -88,28 +101,41 @@ struct ByEngine {
   template <class S>
   struct Factor {
     TensorMap map;
-    int last_model;
+    int last_step, last_model;
+
+    DEVICE void prepare() const {
+      if (thread() == 0) fetch_early(&map);
+    }
 
     DEVICE void copy(char* slab, Window w, int stage) const {
-      if (threadIdx.x != 0) return;
+      if (thread() != 0) return;
       int line = S::K_CONTIGUOUS ? w.outer : w.k, place = S::K_CONTIGUOUS ? w.k : w.outer;
-      int model = min(w.model, last_model);  // one matrix may serve all models
+      int step = min(w.step, last_step), model = min(w.model, last_model);  // one may serve all
       expect_bytes(arrivals(stage), S::BYTES);
 #pragma unroll
       for (int i = 0; i < S::WIDTH; i += S::PANEL)
-        copy_box(S::at(slab, 0, i), &map, place + i, line, model, arrivals(stage));
+        copy_box(S::at(slab, 0, i), &map, place + i, line, step, model, arrivals(stage));
     }
   };
 
   static DEVICE void start(int stages) {
-    if (threadIdx.x != 0) return;
-    for (int stage = 0; stage < stages; stage++) make_barrier(arrivals(stage), 2);  // two factors
-    show_barriers_to_copy_engine();
+    if (thread() == 0) {
+      for (int stage = 0; stage < stages; stage++) make_barrier(arrivals(stage), 2);  // 2 factors
+      show_shared_to_engines();
+    }
+    __syncthreads();
+  }
+  static DEVICE void before_first() {
+    if (thread() == 0) show_global_to_engines();
   }
   static DEVICE void end_slab() {}
-  template <int STAGES>
-  static DEVICE void before_barrier() {}
-  static DEVICE void after_barrier(int stage, int round) { wait_for(arrivals(stage), round % 2); }
+  static DEVICE void stop(int stages) {
+    if (thread() == 0)
+      for (int stage = 0; stage < stages; stage++) drop_barrier(arrivals(stage));
+  }
+
+  template <int AHEAD, class Multiplier>
+  static DEVICE void wait(int stage, int round) { wait_for(arrivals(stage), round % 2); }
 };
 
 #endif

@@ -1,0 +1,102 @@
+// The two ways to multiply a slab of a by a slab of b.
+
+#if __CUDA_ARCH__ >= 800
+
+// A block's part of a product; see tiles.py. The warps not used down and across split the sum.
+template <int ROWS_, int COLUMNS_, int WARPS_DOWN_, int WARPS_ACROSS_, int SLAB_BYTES_, int STAGES_,
+          int SPLIT_>
+struct Tile {
+  static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, SLAB_BYTES = SLAB_BYTES_, STAGES = STAGES_;
+  static constexpr int WARPS_DOWN = WARPS_DOWN_, WARPS_ACROSS = WARPS_ACROSS_, SPLIT = SPLIT_;
+  static constexpr int WARPS_DEEP = WARPS / (WARPS_DOWN * WARPS_ACROSS);
+  static constexpr int DOWN = ROWS / WARPS_DOWN / 16, ACROSS = COLUMNS / WARPS_ACROSS / 16;
+
+  // A warp's sums, in pieces of 16 x 8. Lane 4 g + t holds the columns 2 t and 2 t + 1 of the rows
+  // g and g + 8.
+  using Sums = float[DOWN][ACROSS][2][4];
+
+  struct Warp {
+    unsigned index = thread() / 32;
+    int row = index % WARPS_DOWN * DOWN * 16;  // its corner in the tile
+    int column = index / WARPS_DOWN % WARPS_ACROSS * ACROSS * 16;
+    int part = index / WARPS_DOWN / WARPS_ACROSS % WARPS_DEEP;  // of the sum
+  };
+};
+
+// Each warp loads fragments into registers and multiplies those.
+template <class P>
+struct ByWarps {
+  using Precision = P;
+  static constexpr int LAG = 0;  // slabs that may still be in use when `multiply` returns
+
+  template <class T, class A, class B>
+  static DEVICE void multiply(typename T::Sums& sums, char* a, char* b) {
+    constexpr int STEP = 32 / A::SIZE;
+    typename T::Warp warp;
+#pragma unroll
+    for (int first = 0; first < A::DEPTH; first += STEP * T::WARPS_DEEP) {
+      int k = first + warp.part * STEP;
+      typename P::Fragment columns[T::ACROSS];
+#pragma unroll
+      for (int j = 0; j < T::ACROSS; j++) columns[j] = B::fragment(b, warp.column + 16 * j, k);
+#pragma unroll
+      for (int i = 0; i < T::DOWN; i++) {
+        typename P::Fragment rows = A::fragment(a, warp.row + 16 * i, k);
+#pragma unroll
+        for (int j = 0; j < T::ACROSS; j++) P::multiply(sums[i][j], rows, columns[j]);
+      }
+    }
+  }
+
+  static DEVICE void show_slab() {}
+  template <class T>
+  static DEVICE void finish(typename T::Sums&) {}
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Four warps hand the tensor cores the slabs' addresses, and go on while those work.
+struct ByGroups {
+  using Precision = Bf16;
+  static constexpr int LAG = 1;
+
+  // In the descriptor's unit of 16 bytes. A piece starts where no chunks are shuffled.
+  template <class S>
+  static DEVICE unsigned offset(unsigned outer, unsigned k) {
+    return (S::K_CONTIGUOUS ? S::unshuffled(outer, k) : S::unshuffled(k, outer)) / 16;
+  }
+
+  template <class S>
+  static DEVICE unsigned long long corner(char* slab, int outer, int k) {
+    char* at = slab + 16 * offset<S>(outer, k);
+    return descriptor(at, S::PANEL * S::SIZE, S::LINES * S::PANEL * S::SIZE);
+  }
+
+  template <class T, class A, class B>
+  static DEVICE void multiply(typename T::Sums& sums, char* a, char* b) {
+    static_assert(T::DOWN == 1 && T::WARPS_DOWN % 4 == 0, "a group has 64 rows");
+    // The shuffle tells the compiler that a warp agrees on this, as the instruction needs.
+    typename T::Warp first = {__shfl_sync(0xffffffffu, thread() / 128 * 4, 0)};
+    auto rows = corner<A>(a, first.row, 16 * first.part);
+    auto columns = corner<B>(b, first.column, 16 * first.part);
+    start_group_products();
+#pragma unroll
+    for (int k = 0; k < A::DEPTH; k += 16 * T::WARPS_DEEP)
+      group_mma<A::K_CONTIGUOUS, B::K_CONTIGUOUS>(sums[0], rows + offset<A>(0, k),
+                                                  columns + offset<B>(0, k));
+    end_group_products();
+    wait_for_group_products<LAG>();
+  }
+
+  static DEVICE void show_slab() { show_shared_to_engines(); }
+
+  template <class T>
+  static DEVICE void finish(typename T::Sums& sums) {
+    wait_for_group_products<0>();
+#pragma unroll
+    for (int i = 0; i < 8 * T::ACROSS; i++) pin(sums[0][i / 8][i / 4 % 2][i % 4]);
+  }
+};
+
+#endif
+#endif

@@ -1,0 +1,150 @@
+"""Sharing out a step's jobs among blocks that stay on the GPU from step to step.
+
+Each model has a *team* of blocks, made of *crews*: clusters, whose blocks can meet at a barrier in
+half the time that a team needs. The forward and backward passes never mix rows, so if each crew
+takes a *band* of the batch's rows through the layers, the team need only meet around the update.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hebelnet.backends.cuda.arguments import View
+from hebelnet.backends.cuda.jobs import Job
+from hebelnet.backends.cuda.waves import in_waves, uses
+
+NO_BARRIER, CREW, TEAM = range(3)  # as in kernels/resident.cuh
+BARRIER_MICROSECONDS = {NO_BARRIER: 0.0, CREW: 0.6, TEAM: 1.1}
+STRIP = 16  # a band is a multiple of so many rows
+
+
+class Team(NamedTuple):
+    crew: int  # blocks in each
+    crews: int
+
+    @property
+    def size(self) -> int:
+        return self.crew * self.crews
+
+
+class Turn(NamedTuple):
+    """See kernels/resident.cuh."""
+
+    job: Job
+    blocks: int
+    per_crew: int
+    shift: int = 0
+    settled: int = 0
+    then: int = NO_BARRIER
+
+
+class Plan(NamedTuple):
+    team: Team
+    turns: list[Turn]
+    microseconds: float  # for a step, roughly
+
+
+def plan(jobs: Sequence[Job], models: int, team: Team) -> Plan:
+    # Each job goes as late as it can, which leaves all the updates for the end.
+    waves = in_waves(reversed(jobs), lambda _: True)[::-1]
+    turns: list[Turn] = []
+    total, unmet = 0.0, []  # the turns since the team last met
+    for wave in waves:
+        dealt, time = _fastest(wave, models, team, banded=False)
+        if team.crews > 1:
+            in_bands, banded_time = _fastest(wave, models, team, banded=True)
+            if banded_time <= time + BARRIER_MICROSECONDS[TEAM] - BARRIER_MICROSECONDS[CREW]:
+                dealt, time = in_bands, banded_time
+        if turns:
+            local = all(_stays_in_band(a, b) for a in unmet for b in dealt)
+            turns[-1] = turns[-1]._replace(then=CREW if local else TEAM)
+            unmet = unmet if local else []
+        turns, unmet, total = turns + dealt, unmet + dealt, total + time
+    turns[-1] = turns[-1]._replace(then=TEAM)
+    turns = [
+        turn._replace(settled=_settled(turn.job, turns[i:] + turns[:i]))
+        for i, turn in enumerate(turns)
+    ]
+    barriers = [min(turn.then, CREW) if team.crews == 1 else turn.then for turn in turns]
+    return Plan(team, turns, total + sum(BARRIER_MICROSECONDS[kind] for kind in barriers))
+
+
+def _fastest(wave: list[Job], models: int, team: Team, banded: bool) -> tuple[list[Turn], float]:
+    """The cuts of a wave's jobs with which the busiest block is done first, and its time.
+
+    For each limit on the time of a block, every job takes the least wasteful cut that keeps it.
+    """
+    options = [_options(job, models, team, banded) for job in wave]
+    if not all(options):
+        return [], np.inf
+    blocks = team.crew if banded else team.size
+
+    def pick(own: list[Turn], limit: float) -> Turn:
+        def rank(turn: Turn) -> tuple[float, float]:
+            count, time = turn.per_crew or turn.blocks, turn.job.microseconds
+            return max(limit, -(-count // blocks) * time), count * time
+
+        return min(own, key=rank)
+
+    limits = {turn.job.microseconds for own in options for turn in own}
+    deals = (_deal([pick(own, limit) for own in options], blocks) for limit in sorted(limits))
+    return min(deals, key=lambda deal: deal[1])
+
+
+def _options(job: Job, models: int, team: Team, banded: bool) -> list[Turn]:
+    own_models, rows = job.shape[0] // models, job.shape[1]
+    band, options = _band(rows, team), []
+    for cut in _cuts(job):
+        blocks = cut.blocks // models
+        if cut.cluster not in (1, team.crew):
+            continue
+        if not banded:
+            options.append(Turn(cut, blocks, 0))
+        elif own_models == 1 and cut.strip and band % cut.strip == 0:
+            options.append(Turn(cut, blocks, blocks // -(-rows // cut.strip) * band // cut.strip))
+    return options
+
+
+def _cuts(job: Job) -> list[Job]:
+    return list(job.cuts()) or [job]
+
+
+def _band(rows: int, team: Team) -> int:
+    return -(-rows // (STRIP * team.crews)) * STRIP
+
+
+def _deal(turns: list[Turn], blocks: int) -> tuple[list[Turn], float]:
+    """Each job goes on round the blocks where the last one stopped."""
+    dealt, busy, shift = [], np.zeros(blocks), 0
+    for turn in sorted(turns, key=lambda turn: (-turn.job.cluster, -turn.job.microseconds)):
+        count = turn.per_crew or turn.blocks
+        busy += turn.job.microseconds * (count // blocks)
+        busy[(shift + np.arange(count % blocks)) % blocks] += turn.job.microseconds
+        dealt.append(turn._replace(shift=shift))
+        shift = (shift + count) % blocks
+    return dealt, float(busy.max())
+
+
+def _stays_in_band(a: Turn, b: Turn) -> bool:
+    """Whether any memory that the two jobs contend for is used by a single crew."""
+    banded = a.per_crew and b.per_crew and a.job.shape[1] == b.job.shape[1]
+    whole = {id(view) for view in (*a.job.whole, *b.job.whole)}
+    return all(
+        banded and not whole & {id(x), id(y)} and x.shares_rows_with(y)
+        for x, x_written in uses(a.job)
+        for y, y_written in uses(b.job)
+        if (x_written or y_written) and x.overlaps(y)
+    )
+
+
+def _settled(job: Job, before: list[Turn]) -> int:
+    """A bit for each factor that was complete already at a team barrier before the last barrier."""
+    recent: list[View] = []
+    barriers = 0
+    for turn in reversed(before):
+        barriers += turn.then != NO_BARRIER
+        if barriers > 1 and turn.then == TEAM:
+            break
+        recent += turn.job.writes
+    return sum(1 << i for i, x in enumerate(job.factors) if not any(map(x.overlaps, recent)))
