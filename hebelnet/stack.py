@@ -127,3 +127,6 @@ def _outline(spec: Any) -> Any:
     if isinstance(spec, np.ndarray):
         return spec.tolist()
     return [_outline(item) for item in spec] if isinstance(spec, list) else spec
+
+
+_form = form

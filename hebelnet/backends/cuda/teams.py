@@ -49,7 +49,8 @@ def plan(jobs: Sequence[Job], models: int, team: Team) -> Plan:
     # Each job goes as late as it can, which leaves all the updates for the end.
     waves = in_waves(reversed(jobs), lambda _: True)[::-1]
     turns: list[Turn] = []
-    total, unmet = 0.0, []  # the turns since the team last met
+    unmet: list[Turn] = []  # those since the team last met
+    total = 0.0
     for wave in waves:
         dealt, time = _fastest(wave, models, team, banded=False)
         if team.crews > 1:
