@@ -2,11 +2,16 @@
 
 from typing import Any
 
-from hebelnet.config.data import Splits
+from hebelnet.config.data_keys import Splits
 
 OUTPUTS = {"classification": "softmax", "multilabel": "logistic", "regression": "regression"}
 STEPS = 20_000  # about as many as a run takes, within the bounds on its epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
+
+
+def batch_size(rows: int) -> int:
+    """A power of two: smaller for a small table, which would otherwise get few steps."""
+    return 64 if rows < 1_500 else 128 if rows < 4_000 else 256
 
 
 def recipe(splits: Splits | None) -> dict[str, Any]:

@@ -23,21 +23,29 @@ class NumberEmbedding(Layer, name=""):
     V_j: arrays are (models * n, size or width, rows).
     """
 
-    per_model: ClassVar[tuple[str, ...]] = ("rate_multiplier",)
+    per_model: ClassVar[tuple[str, ...]] = ("rate_multiplier", "decay_multiplier")
 
     data_numbers: int | None = None
     """Set by a model on its first layer: so many of the data's columns are numbers."""
 
     def __init__(
-        self, size: int, width: int, columns: int | None, rate_multiplier: float, frozen: bool
+        self,
+        size: int,
+        width: int,
+        columns: int | None,
+        rate_multiplier: float,
+        decay_multiplier: float,
+        frozen: bool,
     ) -> None:
         require_count("width", width)
         if columns is not None:
             require_count("columns", columns)
         require_range("rate_multiplier", rate_multiplier)
+        require_range("decay_multiplier", decay_multiplier)
         require_flag("frozen", frozen)
         self.size, self.width, self.columns = size, width, columns
-        self.rate_multiplier, self.frozen = rate_multiplier, frozen
+        self.rate_multiplier, self.decay_multiplier = rate_multiplier, decay_multiplier
+        self.frozen = frozen
 
     @abstractmethod
     def build_basis(self) -> None:
@@ -60,6 +68,7 @@ class NumberEmbedding(Layer, name=""):
             raise InputError(f"columns is {self.columns}, but the layer's input is {n_in} wide")
         if self.numbers:
             self.weights = self.learned(self.numbers * self.width, self.size)
+            self.weights.decay_multiplier = self.decay_multiplier  # the basis does not decay
             self.build_basis()
         return n_in + self.numbers * self.width
 

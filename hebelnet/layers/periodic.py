@@ -35,11 +35,12 @@ class PeriodicEmbedding(NumberEmbedding):
         sigma: float = 0.1,
         columns: int | None = None,
         rate_multiplier: float = 1.0,
+        decay_multiplier: float = 1.0,
         frozen: bool = False,
     ) -> None:
         require_count("waves", waves)
         require_positive("sigma", sigma)
-        super().__init__(waves, width, columns, rate_multiplier, frozen)
+        super().__init__(waves, width, columns, rate_multiplier, decay_multiplier, frozen)
         self.sigma = sigma
 
     def build_basis(self) -> None:

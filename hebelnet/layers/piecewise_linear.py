@@ -33,10 +33,11 @@ class PiecewiseLinearEmbedding(NumberEmbedding):
         *,
         columns: int | None = None,
         rate_multiplier: float = 1.0,
+        decay_multiplier: float = 1.0,
         frozen: bool = False,
     ) -> None:
         require_count("bins", bins)
-        super().__init__(bins, width, columns, rate_multiplier, frozen)
+        super().__init__(bins, width, columns, rate_multiplier, decay_multiplier, frozen)
 
     def build_basis(self) -> None:
         shape = self.numbers, self.size
