@@ -120,7 +120,7 @@ def time_torch(table: Path, fits: int, total: int, epochs: int, precision: str) 
         errors = [torch_fit(x, y, i % FOLDS, epochs, precision, graphed) for i in range(fits)]
         each = (time.perf_counter() - began) / fits
         print(
-            f"PyTorch, {'a CUDA graph for each step' if graphed else 'eager'}: {each * total:.0f} s "
+            f"PyTorch, {'steps as a CUDA graph' if graphed else 'eager'}: {each * total:.0f} s "
             f"(extrapolated from {fits} fits of {each:.2f} s; fold error {np.mean(errors):.2%})"
         )
 
@@ -145,7 +145,7 @@ def main() -> None:
             print(
                 f"hebelnet on {metrics['device']}, run {run}: {seconds:.1f} s for the command, "
                 f"{search['seconds']:.1f} s of them for {search['trials']} trials of {FOLDS} folds "
-                f"({search['failed']} failed); the best has fold error {folds['mean']['error']:.2%} "
+                f"({search['failed']} failed); best: fold error {folds['mean']['error']:.2%} "
                 f"and test error {metrics['test']['error']:.2%}",
                 flush=True,
             )

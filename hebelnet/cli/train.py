@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -36,9 +37,20 @@ def command(
     """Train the network that a config describes, and score it on the test rows."""
     from hebelnet.config.run import run_config  # here, so that --help answers at once
     from hebelnet.config.schema import Draft
+    from hebelnet.training.mpi import ending_together, launched
 
-    load_plugins(plugins)
-    folder, metrics = run_config(Draft.read(config, overrides or ()), out, device, resume)
+    ranks = launched()
+    if ranks.rank:
+        logging.getLogger("hebelnet").setLevel(logging.ERROR)  # the first speaks for all
+    with ending_together(ranks):
+        load_plugins(plugins)
+        draft = Draft.read(config, overrides or ())
+        folder, metrics = run_config(draft, out, device, resume, ranks)
+        if not ranks.rank:
+            _show(folder, metrics)
+
+
+def _show(folder: Path, metrics: dict[str, Any]) -> None:
     if "search" in metrics:
         print(_ranking(folder, metrics["search"]))
     if folds := metrics.get("cross_validation"):

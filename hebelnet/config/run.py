@@ -1,53 +1,64 @@
 """Carrying out a config: open the data, train, and score the test rows."""
 
 import copy
-import json
 import logging
-import math
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from hebelnet.backends.devices import choose_device
 from hebelnet.config.data import Splits, open_splits
-from hebelnet.config.folder import claiming, require_same_run, under_way, write
-from hebelnet.config.report import report_run
+from hebelnet.config.folder import claiming, require_same_run, under_way
+from hebelnet.config.results import as_json, conclude
 from hebelnet.config.schema import Config, Draft
 from hebelnet.config.selection import Selection
 from hebelnet.config.variants import Variants
 from hebelnet.data import Provider
 from hebelnet.data.provider import each_block
-from hebelnet.ensemble import Ensemble
 from hebelnet.errors import InputError
 from hebelnet.layers.output import Head, OutputLayer
-from hebelnet.model import NeuralNet, load
+from hebelnet.model import NeuralNet
 from hebelnet.selection.cluster import workers_at
 from hebelnet.selection.prepared import quiet
-from hebelnet.training import History, train
+from hebelnet.training import train
+from hebelnet.training.ranks import ALONE, Ranks
+
+__all__ = ["as_json", "run_config"]
 
 log = logging.getLogger("hebelnet")
 
 
 def run_config(
-    draft: Draft, out: Path | None = None, device: str | None = None, resume: bool = False
+    draft: Draft,
+    out: Path | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    ranks: Ranks = ALONE,
 ) -> tuple[Path, dict[str, Any]]:
-    """The run's folder, and what its metrics.json holds. `device` outranks the config's."""
+    """The run's folder, and what its metrics.json holds. `device` outranks the config's.
+
+    Of several `ranks`, the first does all but the training itself, and the others get no metrics.
+    """
     config = draft.resolve()
+    if ranks.size > 1 and (config.search or config.cross_validation):
+        raise InputError("mpiexec trains one model; for trials or folds, set cluster instead")
     if config.search:
         Variants(draft)
-    asked = device or config.training["device"]
+    asked = ranks.own_device(device or config.training["device"], config.training["precision"])
     prefix = draft.runs / f"{config.name}_" if draft.runs else Path("runs", f"{config.name}-")
-    with claiming(out or draft.out, prefix, resume) as folder:
+    with ExitStack() as held:
+        claim = claiming(out or draft.out, prefix, resume)
+        folder = ranks.from_first(lambda: held.enter_context(claim))
         # With a cluster, this machine need not have a GPU.
         here = "auto" if config.cluster and asked == "cuda" else asked
         device, splits = _open(config, draft.has_model, here)
         config = draft.resolve(splits)
-        if resume:
-            require_same_run(folder, config, splits)
         _announce(splits, folder)
-        model, history, found = _checked_model(draft, config, splits), None, {}
-        with under_way(folder, config.text()):
+        model, history, found = _described(config, splits), None, {}
+        ranks.from_first(lambda: _check(model, draft, config, splits, folder if resume else None))
+        with nullcontext() if ranks.rank else under_way(folder, config.text()):
             if config.search or config.cross_validation:
                 there = asked if config.cluster else device
                 with workers_at(config.cluster, there) as workers:
@@ -59,74 +70,45 @@ def run_config(
                         model, history = selection.cross_validate(config, splits, model)
                 found = selection.found
             if history is None:
-                options: Any = config.training | {"device": device, "out": folder, "resume": resume}
-                history = train(
-                    model, splits.train, config.optimizer, validation=splits.validation, **options
-                )
+                options: Any = {
+                    "device": device,
+                    "out": folder,
+                    "resume": resume,
+                    "comm": ranks.comm,
+                }
+                options = config.training | options | {"validation": splits.validation}
+                history = train(model, splits.train, config.optimizer, **options)
+        if ranks.rank:
+            return folder, {}
+        found |= {"ranks": ranks.size} if ranks.size > 1 else {}
         history.device = device if config.cluster else history.device
-        return folder, _conclude(folder, config, splits, model, history, found)
+        return folder, conclude(folder, config, splits, model, history, found)
 
 
-def _checked_model(draft: Draft, config: Config, splits: Splits) -> NeuralNet:
+def _described(config: Config, splits: Splits) -> NeuralNet:
     model = config.untrained(splits)
     model.metadata = {"config": config.text(), "dataset": splits.name}
+    return model
+
+
+def _check(
+    model: NeuralNet, draft: Draft, config: Config, splits: Splits, resumed: Path | None
+) -> None:
+    """All that can be found wrong before training. It builds the model."""
+    if resumed:
+        require_same_run(resumed, config, splits)
     model.build(splits.train)
     _check_widths(model, draft)
     if splits.test is not None:
         _check_test_rows(model, splits.test)
-    return model
 
 
 def _rebuilt(config: Config, splits: Splits) -> NeuralNet:
     """The best trial's model. What its columns are has been shown already."""
-    model = config.untrained(splits)
-    model.metadata = {"config": config.text(), "dataset": splits.name}
+    model = _described(config, splits)
     with quiet(logging.WARNING):
         model.build(splits.train)
     return model
-
-
-def _conclude(
-    folder: Path,
-    config: Config,
-    splits: Splits,
-    model: NeuralNet,
-    history: History,
-    found: dict[str, Any],
-) -> dict[str, Any]:
-    """Scores the test rows, and writes metrics.json and the report."""
-    device, test = history.device, splits.test
-    tested = None if test is None else model._runner(test, device).scored()
-    metrics = {
-        "device": device,
-        "engine": history.engine,
-        "dataset": splits.name,
-        "epochs": len(history),
-        "best_epoch": history.best_epoch,
-        "seconds": round(history.seconds, 4),
-        "test": tested and tested.metrics(),
-    }
-    has_last = config.data.validated and (folder / "last.h5").exists()
-    if tested and has_last and not config.training["restore_best"]:
-        metrics["test_best"] = load(folder / "best.h5").evaluate(test, device=device)
-    if isinstance(model, Ensemble):
-        metrics["members"] = len(model.members)
-    write(folder / "metrics.json", (as_json(metrics := metrics | found) + "\n").encode())
-    report_run(folder, config, splits, model, history, metrics, tested)
-    return metrics
-
-
-def as_json(metrics: dict[str, Any]) -> str:
-    """Strict JSON, which has null in place of a number that is not finite."""
-
-    def finite(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(finite(metrics))
 
 
 def _open(config: Config, has_model: bool, device: str) -> tuple[str, Splits]:

@@ -28,7 +28,16 @@ from hebelnet.training import train
 from hebelnet.training.policy import Policy, check_policy
 
 PLAIN_DEFAULTS = {"optimizer": {"type": "adamw"}}
-NOT_TRAINING_KEYS = ("model", "data", "optimizer", "validation", "callbacks", "out", "resume")
+NOT_TRAINING_KEYS = (
+    "model",
+    "data",
+    "optimizer",
+    "validation",
+    "callbacks",
+    "out",
+    "resume",
+    "comm",
+)
 TRAINING_DEFAULTS = {
     name: parameter.default
     for name, parameter in inspect.signature(train).parameters.items()

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from hebelnet.errors import InputError, RunError, require, requiring_extra
@@ -35,7 +36,8 @@ def workers_at(cluster: str | None, device: str) -> Iterator[Workers]:
         except (ConnectionError, ValueError) as error:
             raise InputError(f"cannot reach the Ray cluster {cluster!r}: {error}") from error
     try:
-        yield RayWorkers(ray, device)
+        with redirect_stdout(sys.stderr):  # Ray prints its notices, such as of a lost worker
+            yield RayWorkers(ray, device)
     finally:
         if ours:
             ray.shutdown()

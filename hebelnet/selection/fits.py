@@ -15,7 +15,7 @@ from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
 from hebelnet.selection.folds import Folds
 from hebelnet.selection.prepared import Fold
-from hebelnet.stack import _form as form
+from hebelnet.stack import form
 from hebelnet.training import History
 from hebelnet.training.train import Options
 

@@ -4,11 +4,11 @@ import logging
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from hebelnet.backends import Ops
-from hebelnet.encoded import EncodedData
 from hebelnet.errors import DivergedError, require
 from hebelnet.model import NeuralNet
 from hebelnet.sharing import build_together
@@ -22,6 +22,7 @@ from hebelnet.training.history import Epoch, History, mean_history, mean_row, re
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.progress import Progress
+from hebelnet.training.ranks import Ranks
 from hebelnet.training.run import Run
 from hebelnet.training.signals import HeldSignals, Interrupted
 from hebelnet.training.streaming import StreamedFeed
@@ -41,7 +42,7 @@ def carry_out(
 ) -> list[History]:
     """One stack for each layout of inputs; as a rule there is just one."""
     histories: dict[int, History] = {}
-    with ops.active(), ExitStack() as cleanup:
+    with ops.active(), members.ranks.connected(ops), ExitStack() as cleanup:
         with ExitStack() as undo:  # a request that is refused leaves no model half built
             for member in members.models:
                 undo.enter_context(member._undone_on_error())
@@ -68,15 +69,25 @@ def carry_out(
 
 
 def _build(members: Members, policy: Policy, folder: RunFolder | None) -> None:
+    """The first rank builds the models, or restores them, and the others take its copies."""
+    models, ranks = members.models, members.ranks
+
+    def build() -> None:
+        build_together(models, members.data)
+        if policy.calibrate_batches:
+            for model, provider in zip(models, members.data, strict=True):
+                calibrate_rates(model, provider, policy.calibrate_batches)
+        if members.whole:
+            members.whole._require_built()
+
     if folder and folder.resuming:
         folder.restore_model()
-        return
-    build_together(members.models, members.data)
-    if policy.calibrate_batches:
-        for model, provider in zip(members.models, members.data, strict=True):
-            calibrate_rates(model, provider, policy.calibrate_batches)
-    if members.whole:
-        members.whole._require_built()
+    else:
+        ranks.from_first(build)
+    for model in models if ranks.size > 1 else ():
+        state = ranks.from_first(model._state)
+        if ranks.rank:
+            model._restore(state)
 
 
 def _renumbering(policy: Policy, places: Sequence[int]) -> Policy:
@@ -94,22 +105,26 @@ def _set_up(
 ) -> Run:
     models, resumed = members.models, folder if folder and folder.resuming else None
     members.check_memory(ops)
-    data: list[EncodedData] = list(map(NeuralNet._encoded, models, members.data))
+    data, ranks = list(map(NeuralNet._encoded, models, members.own_data())), members.ranks
     networks = [model._network() for model in models]
     stack = Stack(networks, ops)
     limits = [LossLimit(*own, ops.device) for own in zip(networks, data, strict=True)]
 
     feed: Feed
-    if resumed.streamed if resumed else should_stream(data, ops):
+    if resumed.streamed if resumed else ranks.most([should_stream(data, ops)])[0]:
         log.info("streaming the training rows in chunks")
         feed = StreamedFeed(data, ops, [models[0].seed, models[0].steps_trained], policy.epochs)
     else:
         feed = ResidentFeed(data, ops)
     cleanup.callback(feed.close)
-    engine = Engine(stack, feed, models, members.optimizers, policy.epochs)
-    validator = None
+    feed.nominal_batch_size = members.data[0].batch_size  # that of all ranks together
+    engine = Engine(stack, feed, models, members.optimizers, policy.epochs, ranks)
+    validator: Any = None
     if held_out := list(map(NeuralNet._encoded, models, members.validation)):
-        validator = Validator(stack, engine.updater.model_values, held_out, policy.monitor)
+        weights = engine.updater.model_values
+        validator = None if ranks.rank else Validator(stack, weights, held_out, policy.monitor)
+        if ranks.size > 1:
+            validator = _FirstRanksScores(validator, ranks)
     run = Run(models, engine, validator, policy, limits)
     # Their recordings point back at them. Cut that, or device memory waits for the collector.
     for owner in filter(None, (engine, validator, run)):
@@ -117,6 +132,17 @@ def _set_up(
     if folder:
         folder.begin(run)
     return run
+
+
+@dataclass
+class _FirstRanksScores:
+    """Only the first rank reads the validation rows, and all decide by its scores."""
+
+    validator: Any
+    ranks: Ranks
+
+    def scores(self, members: Sequence[int]) -> Any:
+        return self.ranks.from_first(lambda: self.validator.scores(members))
 
 
 def _log_to_tensorboard(run: Run, path: Path, cleanup: ExitStack) -> None:
@@ -142,10 +168,21 @@ def _see_through(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) 
             run.pull(range(len(run.models)), best=run.finished and run.policy.restore_best)
         require_none_diverged(run.histories if as_one else ())
 
+    def called_off() -> bool:
+        """A signal, or a callback's stop, may have reached just one rank."""
+        own = [signals.received, *(history.stopped_early for history in run.histories)]
+        number, *stopped = ranks.most(own)
+        if number:
+            signals.received = number
+        for history, flag in zip(run.histories, stopped, strict=True):
+            history.stopped_early = bool(flag)
+        return bool(number)
+
+    ranks = run.engine.ranks
     held = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
     with HeldSignals(*held) as signals, Progress(run.done, run.policy.epochs, shown) as progress:
         try:
-            while not run.finished and not signals.received:
+            while not called_off() and not run.finished:
                 run.advance(progress)
                 require_none_diverged(run.histories if as_one else ())
                 if folder and not run.finished:
@@ -160,6 +197,7 @@ def _see_through(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) 
                     keep()
             raise
         keep()
+        called_off()  # which no rank leaves before the first has saved
     if signals.received:
         saved = f"; resume from {folder.path}" if folder else ""
         raise Interrupted(f"interrupted after {run.epoch} epochs{saved}", signals.received)

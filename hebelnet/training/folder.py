@@ -33,7 +33,10 @@ log = logging.getLogger("hebelnet")
 
 
 class RunFolder:
-    """last.h5 alone is enough to resume: best.h5 and history.csv are rewritten from it."""
+    """last.h5 alone is enough to resume: best.h5 and history.csv are rewritten from it.
+
+    Of several ranks, only the first touches the files.
+    """
 
     def __init__(self, path: PathLike, resume: bool, members: Members, policy: Policy) -> None:
         require(isinstance(path, str | os.PathLike), "out", path, "the path of a folder")
@@ -41,40 +44,54 @@ class RunFolder:
         assert members.whole
         self.path, self.model, self.recipe = Path(path), members.whole, _recipe(members, policy)
         self.last, self.best = self.path / "last.h5", self.path / "best.h5"
-        if not resume and (self.last.exists() or self.best.exists()):
-            raise InputError(f"{path} already holds a run; resume it, or choose another folder")
-        self.resuming = resume and self.last.exists()
-        if resume and not self.resuming and self.best.exists():
-            raise InputError(f"{path} has a best.h5 but no last.h5 to resume from")
+        self.ranks = members.ranks
+        self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
         self.saved: dict[str, Any] = {}
         self.streamed = False
         self.next_save = 0.0
         self.saved_epoch = 0
         self.saved_best: list[int] = []
 
+    def _holds_a_run(self, resume: bool) -> bool:
+        if not resume and (self.last.exists() or self.best.exists()):
+            raise InputError(
+                f"{self.path} already holds a run; resume it, or choose another folder"
+            )
+        if self.best.exists() and not self.last.exists():
+            raise InputError(f"{self.path} has a best.h5 but no last.h5 to resume from")
+        return self.last.exists()
+
     def restore_model(self) -> None:
+        """On the first rank; the others only learn where the run stands."""
+        self.saved = self.ranks.from_first(self._read)
+        self.streamed = self.saved["streamed"]
+
+    def _read(self) -> dict[str, Any]:
         model = self.model
         with checkpoint.reading(self.last, "model", "training") as tree:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
-            self.saved, self.streamed = tree["training"], tree["training"]["streamed"]
+            saved: dict[str, Any] = tree["training"]
             for key, value in self.recipe.items():
-                if self.saved["recipe"].get(key, value) != value:
+                if saved["recipe"].get(key, value) != value:
                     raise InputError(f"the run was begun with {key}; resume it as it was")
             metadata = model.metadata
             model._restore(tree["model"])
             model.metadata |= metadata
-            for member, steps in zip(members_of(model), self.saved["steps_before"], strict=True):
+            for member, steps in zip(members_of(model), saved["steps_before"], strict=True):
                 member.steps_trained = steps
+        return saved
 
     def begin(self, run: Run) -> None:
         """Make the folder, and put the run where last.h5 left it."""
+        if self.resuming:
+            self._restore_run(run)
+        if self.ranks.rank:
+            return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make the folder {self.path}: {error.strerror}") from error
-        if self.resuming:
-            self._restore_run(run)
         if every := run.policy.save_every:
             save: Callback = functools.partial(self._save_epoch, run, every)
             run.policy = replace(run.policy, callbacks=[save, *run.policy.callbacks])
@@ -88,7 +105,9 @@ class RunFolder:
 
     def _restore_run(self, run: Run) -> None:
         saved = self.saved
-        if not np.allclose(saved["first_rows"], _first_rows(run), rtol=1e-5):
+        if not self.ranks.rank and not np.allclose(
+            saved["first_rows"], _first_rows(run), rtol=1e-5
+        ):
             raise InputError(f"the run in {self.path} was begun with other training rows")
         if saved["epoch"] + (saved["step"] > 0) > run.policy.epochs:
             raise InputError(f"epochs is {run.policy.epochs}, but the run is past that already")
@@ -110,6 +129,8 @@ class RunFolder:
             self.save(run)
 
     def save(self, run: Run) -> None:
+        if self.ranks.rank:
+            return
         began, model, everyone = time.monotonic(), self.model, range(len(run.models))
         run.pull(everyone)
         require_none_diverged(run.histories)
@@ -143,6 +164,7 @@ def _recipe(members: Members, policy: Policy) -> dict[str, Any]:
     models, data = members.models, members.data[0]
     return {
         "another number of members": len(models) * isinstance(members.whole, Ensemble),
+        "another number of ranks": members.ranks.size,
         "other layers": _digest([model.layers for model in models]),
         "other optimizer settings": _digest(members.optimizers),
         "another seed": [model.seed for model in models],

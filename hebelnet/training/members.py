@@ -9,6 +9,8 @@ from hebelnet.ensemble import Ensemble, members_of
 from hebelnet.errors import InputError, require, require_count, require_flag
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
+from hebelnet.training.ranks import ALONE, Ranks
+from hebelnet.training.shard import Shard
 
 EXAMPLES = {
     NeuralNet: "a NeuralNet",
@@ -29,9 +31,12 @@ class Members:
     optimizers: list[Optimizer]
     validation: list[Provider]
     whole: NeuralNet | None = None
+    ranks: Ranks = ALONE
 
     @classmethod
-    def of(cls, model: object, data: object, optimizer: object, validation: object) -> Self:
+    def of(
+        cls, model: object, data: object, optimizer: object, validation: object, ranks: Ranks
+    ) -> Self:
         """From `train`'s arguments, each of which is one for all or a list."""
         whole = model if isinstance(model, NeuralNet) else None
         model = members_of(whole) if whole else model
@@ -42,6 +47,7 @@ class Members:
             _each("optimizer", optimizer, Optimizer, count),
             [] if validation is None else _each("validation", validation, Provider, count),
             whole,
+            ranks,
         )
 
     def __post_init__(self) -> None:
@@ -72,14 +78,24 @@ class Members:
             tuple(places): [items and [items[i] for i in places] for items in lists]
             for places in groups.values()
         }
-        return {places: replace(Members(*own), whole=self.whole) for places, own in parts.items()}
+        return {
+            places: replace(Members(*own), whole=self.whole, ranks=self.ranks)
+            for places, own in parts.items()
+        }
+
+    def own_data(self) -> list[Provider]:
+        """The training rows of this rank."""
+        if self.ranks.size == 1:
+            return self.data
+        shards = {id(rows): Shard(rows, self.ranks.rank, self.ranks.size) for rows in self.data}
+        return [shards[id(rows)] for rows in self.data]
 
     def check_memory(self, ops: Ops) -> None:
         """Refuse at once what surely cannot fit: the weights, their state and a batch's outputs."""
         arrays = [parameter.value for parameter in self.models[0].parameters().values()]
         weights = sum(array.size for array in arrays) * (1 + len(self.optimizers[0].slots))
         activations = sum(array.shape[1] for array in arrays if array.ndim == 2)
-        rows = min(self.data[0].batch_size, len(self.data[0]))
+        rows = min(self.data[0].batch_size, len(self.data[0])) // self.ranks.size
         needed = 4 * len(self.models) * (weights + activations * rows)
         if needed > 1 << 26 and needed > (free := ops.free_bytes()):
             raise InputError(

@@ -1,6 +1,7 @@
 """The processes that train one model together, each on its own part of every batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +16,16 @@ class Ranks:
 
     rank, size = 0, 1
 
-    alone = True
-    """Whether no sum leaves this process, so that one kernel may hold whole steps."""
+    comm: Any = None
+    """The mpi4py communicator."""
+
+    def own_device(self, device: str, precision: str) -> str:
+        """What a request for a device means on this rank."""
+        return device
+
+    def connected(self, ops: Ops) -> AbstractContextManager[object]:
+        """In this context `sum` works on these ops' arrays."""
+        return nullcontext()
 
     def sum(self, ops: Ops, arrays: Sequence[Any]) -> Sequence[Any]:
         """Each array, lazy or not, added up over the ranks. It may be part of a recording."""
@@ -24,6 +33,10 @@ class Ranks:
 
     def sum_on_host(self, values: np.ndarray) -> np.ndarray:
         return values
+
+    def most(self, numbers: list[int]) -> list[int]:
+        """The highest that any rank has, for each of the numbers."""
+        return numbers
 
     def from_first(self, work: Callable[[], T]) -> T:
         """What `work` gives on rank 0, which alone does it."""

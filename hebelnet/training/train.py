@@ -1,7 +1,7 @@
 """`train`: the arguments of a run, and their checks."""
 
 from collections.abc import Sequence
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from hebelnet.backends import make_ops
 from hebelnet.data import Provider
@@ -14,7 +14,9 @@ from hebelnet.training.conduct import carry_out
 from hebelnet.training.folder import RunFolder
 from hebelnet.training.history import Callback, History, mean_history
 from hebelnet.training.members import Members
+from hebelnet.training.mpi import MpiRanks
 from hebelnet.training.policy import Policy, check_policy
+from hebelnet.training.ranks import ALONE
 
 Precision = Literal["fp64", "fp32", "tf32", "bf16"]
 EngineName = Literal["auto", "graph", "resident"]
@@ -38,6 +40,7 @@ class Options(TypedDict, total=False):
     save_every: int | None
     calibrate_batches: int
     tensorboard: bool
+    comm: Any
 
 
 @overload
@@ -81,6 +84,7 @@ def train(
     save_every: int | None = None,
     calibrate_batches: int = 0,
     tensorboard: bool = False,
+    comm: Any = None,
 ) -> History | list[History]:
     """Train a model or an ensemble in place, or a list of models of one shape together.
 
@@ -93,9 +97,11 @@ def train(
     best.h5, last.h5 and history.csv, and epoch-<n>.h5 every `save_every` epochs; `resume` goes on
     from its last.h5, if there is one. `calibrate_batches` first runs `calibrate_rates`.
     `engine` forces one of a GPU's ways to run the steps. `tensorboard` also logs each epoch to
-    `out`/tensorboard.
+    `out`/tensorboard. With `comm`, a communicator of mpi4py, its ranks share out each batch; all
+    of them make this same call.
     """
-    members = Members.of(model, data, optimizer, validation)
+    ranks = ALONE if comm is None else MpiRanks(comm)
+    members = Members.of(model, data, optimizer, validation, ranks)
     policy = Policy(
         epochs,
         monitor,
@@ -113,8 +119,9 @@ def train(
     ok = out is not None or not (resume or save_every or tensorboard)
     require(ok, "out", out, "the run's folder for resume, save_every or tensorboard")
     folder = None if out is None else RunFolder(out, resume, members, policy)
-    ops = make_ops(device, precision, engine)
-    histories = carry_out(members, policy, ops, folder, progress, tensorboard)
+    ops = make_ops(ranks.own_device(device, precision), precision, engine)
+    first = not ranks.rank
+    histories = carry_out(members, policy, ops, folder, progress and first, tensorboard and first)
     if isinstance(model, Ensemble):
         return mean_history(histories)
     return histories[0] if isinstance(model, NeuralNet) else histories
