@@ -103,7 +103,8 @@ def serialized(
         ends = [names[id(given)] for given in value.inputs], [names[id(value)]]
         if value.op == "TopK":
             ends[1].append(next(unused))  # for the indices, which it must give as well
-        nodes.append(helper.make_node(value.op, *ends, domain=domain, **value.attributes))
+        name = value.op + ends[1][0]  # older runtimes fail to optimise nodes that have none
+        nodes.append(helper.make_node(value.op, *ends, name, domain=domain, **value.attributes))
     nodes += [helper.make_node("Identity", [names[id(v)]], [n]) for n, (v, _) in outputs.items()]
     if (size := sum(array.nbytes for array, _ in constants)) > MOST_BYTES:
         raise InputError(f"the weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2")
