@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from hebelnet.backends import Array
 from hebelnet.backends.formulas import identity
 from hebelnet.data.provider import each_block
 from hebelnet.encoded import EncodedData
 from hebelnet.errors import InputError, SettingError, listing
 from hebelnet.inference import block_rows
-from hebelnet.layers.output import HEADLINES
+from hebelnet.layers.base import Context
+from hebelnet.layers.output import HEADLINES, OutputLayer
 from hebelnet.stack import Stack, Weights
 from hebelnet.training.feed import ResidentFeed, deduplicated, should_stream
 
 
 class Validator:
-    """The rows stay on the device if they fit. Only the outputs come back, to be scored."""
+    """The rows stay on the device if they fit. Only the outputs and their losses come back."""
 
     def __init__(
         self, stack: Stack, weights: Weights, data: Sequence[EncodedData], monitor: str
     ) -> None:
         self.stack, self.ops, self.weights, self.data = stack, stack.ops, weights, data
-        self.names = {*HEADLINES, monitor}
         self.block = block_rows(stack.network, data[0].preprocessing.width, stack.size)
         self.distinct, self.places = deduplicated(data)
         self.truths = [_truth(own) for own in self.distinct]
@@ -35,6 +36,11 @@ class Validator:
             message = f"monitor must be one of {listing(numbers, 20)} here, not {monitor!r}"
             raise SettingError(message, "monitor")
 
+        wanted = {*HEADLINES, monitor}
+        self.names = [name for name in known if {name, name.rpartition(".")[2]} & wanted]
+
+        self.head: OutputLayer = stack.network.layers[-1]  # type: ignore[assignment]
+        self.losses: Array = None
         self.streamed = should_stream(data, self.ops)
         if not self.streamed:
             self.feed = feed = ResidentFeed(data, self.ops)
@@ -42,6 +48,11 @@ class Validator:
             position = np.minimum(np.arange(feed.rows.max()), feed.rows[:, None] - 1)
             self.index = self.ops.array((feed.first_rows[:, None] + position)[:, :, None])
             self.z = self.ops.array(np.zeros((*position.shape, width)))
+            # For a large stack, the host would take longer over the losses than over the epoch.
+            if all(layer.lazy for _, layer in self.head.walk()):
+                tasks = len(self.head.task_weights)
+                self.losses = self.ops.array(np.zeros((*position.shape, tasks)))
+                self.shares = self.ops.array(np.ones((1, 1, tasks)))
             self.forward = self.ops.record(self._forward)
 
     def scores(self, members: Sequence[int]) -> dict[int, dict[str, Any]]:
@@ -52,8 +63,17 @@ class Validator:
             self.forward()
             host = self.ops.to_host(self.z)
             z = {m: host[m, : len(self.data[m])] for m in members}
-        truth = {m: self.truths[self.places[m]] for m in members}
-        return {m: self.data[m].output.score(z[m], *truth[m], only=self.names) for m in members}
+        losses = None if self.losses is None else self.ops.to_host(self.losses)
+        return {m: self._score(m, z[m], None if losses is None else losses[m]) for m in members}
+
+    def _score(self, member: int, z: np.ndarray, losses: np.ndarray | None) -> dict[str, Any]:
+        output, truth = self.data[member].output, self.truths[self.places[member]]
+        if losses is None or not np.isfinite(losses).all():  # float64 may still hold them
+            return output.score(z, *truth, only=self.names)
+        weights = truth[1]
+        sums, totals = np.einsum("rt,rt->t", weights, losses[: len(z)]), weights.sum(axis=0)
+        loss = float(sums / np.where(totals > 0, totals, 1) @ output.task_weights)
+        return {"loss": loss} | output.score(z, *truth, only=set(self.names) - {"loss"})
 
     def _forward(self) -> None:
         for start in range(0, self.index.shape[1], self.block):
@@ -61,6 +81,10 @@ class Validator:
             x = self.ops.take_rows(self.feed.x, self.index[:, rows], operand=True)
             with self.stack.using(self.weights):
                 self.ops.map(identity, self.stack.outputs(x), out=[self.z[:, rows]])
+            if self.losses is not None:
+                targets = self.ops.take_rows(self.feed.targets, self.index[:, rows])
+                losses, _ = self.head.loss(self.z[:, rows], targets, self.shares, Context(self.ops))
+                self.ops.map(identity, losses, out=[self.losses[:, rows]])
 
     def _streamed(self, data: EncodedData) -> np.ndarray:
         blocks = (data.inputs(rows) for rows in each_block(data.provider, self.block))
