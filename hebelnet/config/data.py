@@ -6,6 +6,7 @@ import numpy as np
 
 from hebelnet.config.data_keys import DataConfig, Splits
 from hebelnet.config.named_sets import open_named
+from hebelnet.config.recipe import batch_size
 from hebelnet.config.rows import open_file
 from hebelnet.config.task import check_task, settle_task, target_types
 from hebelnet.data import FileProvider, Provider, hold_out
@@ -24,8 +25,7 @@ BATCH_SIZE = 100
 
 def open_splits(config: DataConfig, seed: int, output: OutputLayer | None) -> Splits:
     """`output` is the config's output layer, or None where the recipe is to choose the model."""
-    batch_size = config.batch_size or BATCH_SIZE
-    config = config.model_copy(update={"batch_size": batch_size})
+    config = config.model_copy()
     check_task(config.task, output)
     if config.dataset:
         name, (train, validation, test) = open_named(config, seed)
@@ -33,7 +33,8 @@ def open_splits(config: DataConfig, seed: int, output: OutputLayer | None) -> Sp
         name, (train, validation, test) = config.paths[0].name, _open_files(config, seed, output)
     if config.scale == "auto":
         config.scale = "pixels" if config.dataset else _scale(read_rows(train, 0, 1).x, output)
-    train.batch_size, train.shuffle, train.stream = batch_size, config.shuffle, config.stream
+    config.batch_size = config.batch_size or (BATCH_SIZE if output else batch_size(len(train)))
+    train.batch_size, train.shuffle, train.stream = config.batch_size, config.shuffle, config.stream
     task, tasks = settle_task(config, output, train)
     return Splits(config, name, task, config.preprocessing(), train, validation, test, tasks)
 

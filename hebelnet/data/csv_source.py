@@ -25,6 +25,8 @@ log = logging.getLogger("hebelnet")
 
 
 class CsvSource(PiecedSource):
+    typed = False
+
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
         self.encoding = reading.encoding or "utf-8"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hebelnet.data.provider import even_blocks
 from hebelnet.data.source import Source, unique_names
@@ -18,6 +19,8 @@ class FrameSource(Source):
         self.from_pandas = type(frame).__module__.startswith("pandas")
         if self.from_pandas or isinstance(frame, Mapping):
             pairs = list(frame.items())
+        elif hasattr(frame, "collect"):
+            raise InputError("the frame is lazy; collect it first")
         else:
             arrow = pa.table(frame)
             pairs = list(zip(arrow.column_names, arrow.columns, strict=True))
@@ -83,7 +86,13 @@ def as_column(values: Any) -> pa.ChunkedArray:
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without string views, which most of Arrow's functions do not take."""
+    """In types that Arrow's functions take: no views or intervals, and durations as seconds."""
+    if pa.types.is_duration(column.type):
+        counts = column.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        return pc.divide(counts.cast(pa.float64(), safe=False), 1e6)
+    if "pandas.interval" in str(column.type):  # as `cut` makes them
+        bins = [b and f"{b['left']} to {b['right']}" for b in column.to_pylist()]
+        return pa.chunked_array([bins], pa.string())
     if pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
     if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):

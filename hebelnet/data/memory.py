@@ -68,16 +68,15 @@ class DataProvider(Provider):
         for name, values in {**self.y, "weights": self.weights, "group": self.group}.items():
             if values is not None and len(values) != len(self):
                 raise InputError(f"x has {len(self)} rows, but {name} has {len(values)}")
-        if self.roles:
+        if self.roles is not None:
             self.roles.withhold(self.y)
 
     def __len__(self) -> int:
         return int(self.shape[0])
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
-        x, y, weights = (
-            self.roles.read(start, stop) if self.roles else (self.x[start:stop], {}, None)
-        )
+        table = self.roles
+        x, y, weights = (self.x[start:stop], {}, None) if table is None else table.read(start, stop)
         y = y or {name: values[start:stop] for name, values in self.y.items()}
         weights = weights if self.weights is None else self.weights[start:stop]
         return x.toarray() if hasattr(x, "toarray") else x, y, weights
@@ -86,14 +85,14 @@ class DataProvider(Provider):
         return even_blocks(len(self), rows, 4 * math.prod(self.shape[1:]))
 
     def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        if self.roles and not self.y:
+        if self.roles is not None and not self.y:
             return self.roles.read_targets(start, stop)
         return {str(name): as_host_array(values[start:stop]) for name, values in self.y.items()}
 
     def read_groups(self, start: int, stop: int) -> np.ndarray | None:
         if self.group is not None:
             return self.group[start:stop]
-        return self.roles.read_groups(start, stop) if self.roles else None
+        return None if self.roles is None else self.roles.read_groups(start, stop)
 
 
 def _is_series(values: Any) -> bool:
@@ -105,6 +104,9 @@ def _sliceable(values: Any) -> Any:
     """An array, unless it is on disk and should stay there."""
     if isinstance(values, np.memmap) or type(values).__module__.startswith("h5py"):
         return values
+    if type(values).__name__ == "MaskedArray" and values.mask.any():
+        blank: Any = np.nan if values.dtype.kind in "biuf" else None
+        return np.where(values.mask, blank, values.data)
     if _is_series(values):
         from hebelnet.data.frames import as_labels
 

@@ -30,6 +30,7 @@ class Source(ABC):
     hint = ""  # why a column might be missing
     semicolons = False  # which those who write decimal commas put between cells
     from_pandas = False
+    typed = True  # so that "1" is meant as text
 
     def __init__(self) -> None:
         self._date_readings: dict[str, list[str]] = {}

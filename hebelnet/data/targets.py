@@ -14,6 +14,8 @@ from hebelnet.data.source import Source
 from hebelnet.data.table import Table, is_date, is_text
 from hebelnet.errors import SettingError, require, require_choice
 
+WHOLE = r"[-+]?(0|[1-9]\d{0,14})(\.0)?"
+
 
 class Roles:
     """Reads a source as a provider does: (x, y, weights), where x lacks the other two."""
@@ -88,11 +90,14 @@ class Roles:
         if stated in ("number", "category"):
             return stated
         sample = self.source.sample
-        if stated == "label" and not pa.types.is_boolean(sample.type(name)):
-            texts = [text for text in sample.categories(name)[0] if text]
-            whole = all(re.fullmatch(r"[-+]?(0|[1-9]\d{0,14})(\.0)?", text) for text in texts)
-            return "number" if whole else "category"
-        if not is_text(sample.type(name)) and not is_date(sample.type(name)):
+        if pa.types.is_boolean(own := sample.type(name)):
+            return "number"
+        texts = [text for text in sample.categories(name)[0] if text]
+        if all(re.fullmatch(WHOLE, text) for text in texts):
+            return "category" if is_text(own) and self.source.typed else "number"
+        if stated == "label":
+            return "category"
+        if not is_text(own) and not is_date(own):
             return "number"
         kind = infer_type(sample, name)
         if kind == "date":
@@ -102,7 +107,7 @@ class Roles:
                 "target",
             )
         if kind == "category":
-            warn_of_twins(name, sorted({text for text in sample.categories(name)[0] if text}))
+            warn_of_twins(name, sorted(set(texts)))
         return kind
 
 
@@ -111,8 +116,10 @@ def read_target(table: Table, name: str, kind: str) -> np.ndarray:
     if kind == "category":
         found, places = table.categories(name)
         return np.take(np.array(found, object), places)
-    if pa.types.is_boolean(table.type(name)):
-        return np.asarray(table.cells[name])
+    cells = table.cells[name]
+    exact = pa.types.is_integer(cells.type) and not cells.null_count and not table.markers
+    if exact or pa.types.is_boolean(table.type(name)):
+        return np.asarray(cells)
     numbers = table.numbers(name, "; if the target holds classes, set task to classification")
     missing = np.isnan(numbers)
     known = np.where(missing, 0, numbers)

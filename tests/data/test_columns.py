@@ -165,3 +165,24 @@ def test_frames_equal_the_file(tmp_path, library):
     for data in DataProvider(frame, target="churn"), DataProvider(frame, {"churn": frame["churn"]}):
         assert np.array_equal(fitted(data).encode(frame), expected)
         assert everything(data).y["churn"].tolist() == table["churn"]
+
+
+def test_the_other_types_of_pandas():
+    pd = pytest.importorskip("pandas")
+    hours = pd.to_timedelta([1, 3], "h")
+    frame = pd.DataFrame({"wait": hours.as_unit("s"), "size": pd.cut([1, 9], [0, 5, 10])})
+    preprocessing = fitted(frame)
+    rows = preprocessing.encode(frame.assign(wait=hours.as_unit("ns")))
+    assert rows.tolist() == [[-1, 1, 0], [1, 0, 1]]
+    assert preprocessing.encode(everything(DataProvider(frame[:0])).x).shape == (0, 3)
+
+
+@pytest.mark.parametrize("labels", [["1", "2"], [2**60 + 1, 2**60 + 2], [True, False], [0.5, 1.5]])
+def test_a_frames_targets_stay_what_they_are(labels):
+    y = everything(DataProvider({"x": [0, 1], "y": labels}, target="y")).y["y"].tolist()
+    assert [(type(label), label) for label in y] == [(type(label), label) for label in labels]
+
+
+def test_masked_values_are_missing():
+    x = np.ma.masked_equal([[1], [3], [-999]], -999)
+    assert fitted(x, "standard").encode(everything(DataProvider(x)).x)[2].tolist() == [0, 1]
