@@ -1,0 +1,120 @@
+"""Fitting and predicting: what the classifier and the regressor share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from hebelnet.config.recipe import PEAK_RATE, Recipe, batch_size
+from hebelnet.data import DataProvider, Provider, hold_out
+from hebelnet.data.tasks import Task
+from hebelnet.errors import InputError
+from hebelnet.model import NeuralNet
+from hebelnet.sklearn.incremental import OngoingAdamW
+from hebelnet.sklearn.rows import Rows, checked_inputs, merged, weighted_rows
+from hebelnet.sklearn.settings import Settings
+from hebelnet.training import train
+
+FEW_ROWS = 100  # a tenth of so few could not tell which epoch is the best
+STEADY_RATE = 1e-3  # for partial_fit, which cannot know when to anneal
+
+
+class BaseMLP(Settings, ABC):
+    model_: NeuralNet
+    _columns: list[str] | None
+
+    @abstractmethod
+    def _targets(self, y: Any, reset: bool, classes: Any = None) -> np.ndarray:
+        """y, checked, as the network takes it. With `reset`, learn its form."""
+
+    @abstractmethod
+    def _task(self) -> tuple[Task, dict[str, Any]]:
+        """The task, and the output layer's arguments."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new network. X is a matrix or a frame, and may have missing values."""
+        if self.__sklearn_is_fitted__():
+            del self.model_  # or a failed fit would leave it beside the new classes
+        rows = self._rows(X, y, sample_weight, reset=True)
+        few = len(rows[1]) <= FEW_ROWS
+        data: Provider = self._provider(*(merged(*rows) if few else rows))
+        seed, validation = self._new_seed(), None
+        if not few if self.early_stopping == "auto" else self.early_stopping:
+            data, validation = hold_out(data, self.validation_fraction, seed=seed)
+        task, labels = self._task()
+        recipe = Recipe.of(task, data)
+        model = self._new_model(recipe, seed, **labels)
+        history = train(
+            model,
+            data,
+            recipe.optimizer(self.learning_rate_init or PEAK_RATE, decay=not self._is_plain),
+            self.max_iter or recipe.epochs,
+            validation=validation,
+            patience=self.n_iter_no_change if self.early_stopping not in ("auto", False) else None,
+            device=self.device,
+            progress=bool(self.verbose),
+        )
+        self._ongoing: OngoingAdamW | None = None
+        return self._keep(model, history["train_loss"])
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        first = not self.__sklearn_is_fitted__()
+        data = self._provider(*self._rows(X, y, sample_weight, first, classes))
+        task, labels = self._task()
+        recipe = Recipe.of(task, data)
+        if first:
+            model, self._ongoing = self._new_model(recipe, self._new_seed(), **labels), None
+            model.build(data)
+            _heed_constant_columns(model)
+        else:
+            model = self.model_
+        usual = recipe.optimizer(decay=not self._is_plain)
+        self._ongoing = self._ongoing or OngoingAdamW(
+            0.0, usual.betas, usual.eps, usual.weight_decay
+        )
+        self._ongoing.learning_rate = self.learning_rate_init or STEADY_RATE
+        loss = self._ongoing.run_epoch(model, data, self.device)
+        return self._keep(model, [loss] if first else [*self.loss_curve_, loss])
+
+    def _rows(self, X: Any, y: Any, weights: Any, reset: bool, classes: Any = None) -> Rows:
+        self._check_settings()
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None")
+        x = checked_inputs(self, X, reset, None if reset else self._columns)
+        if reset:
+            self._columns = getattr(x, "column_names", None)
+        return weighted_rows(x, self._targets(y, reset, classes), weights)
+
+    def _provider(self, x: Any, y: np.ndarray, weights: np.ndarray) -> DataProvider:
+        size = batch_size(len(y)) if self.batch_size == "auto" else self.batch_size
+        return DataProvider(x, y, size, weights=weights)
+
+    def _keep(self, model: NeuralNet, losses: list[Any]) -> Self:
+        # It then predicts in float64, so that a row's result does not depend on those around it.
+        for parameter in model.parameters().values():
+            parameter.value = parameter.value.astype(float)
+        self.model_, self.loss_curve_, self.loss_ = model, losses, losses[-1]
+        self.n_iter_ = len(losses)
+        return self
+
+    def _inputs(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return checked_inputs(self, X, False, self._columns)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def _heed_constant_columns(model: NeuralNet) -> None:
+    """Scaling silences a column that never varies, but these rows are only the first of many."""
+    scaler = model.preprocessing._scaler
+    assert scaler
+    scaler.gain = np.where(scaler.gain == 0, 1 / np.maximum(abs(scaler.center), 1), scaler.gain)

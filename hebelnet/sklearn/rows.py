@@ -1,0 +1,65 @@
+"""Checking scikit-learn's X and sample_weight."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import issparse
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import validate_data
+
+from hebelnet.data.frames import as_table
+from hebelnet.data.provider import is_table
+from hebelnet.errors import InputError
+
+Rows = tuple[Any, np.ndarray, np.ndarray]
+"""x, which is a matrix or an Arrow table; y; and the weights."""
+
+
+def checked_inputs(estimator: Any, x: Any, reset: bool, columns: list[str] | None) -> Any:
+    """A frame as an Arrow table, with its text; anything else as a matrix of numbers.
+
+    After training on a frame, whatever comes becomes a table with training's `columns`.
+    """
+    frame = is_table(x) and not issparse(x)
+    if not (frame if reset else columns):
+        options: Any = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+        return validate_data(estimator, x, reset=reset, ensure_all_finite="allow-nan", **options)
+    x = x if frame else check_array(x, dtype=object, ensure_all_finite=False)
+    cells = as_table(x if frame else dict(enumerate(x.T))).cells
+    # This compares the names where both have any, so the rest can go by position.
+    validate_data(
+        estimator, cells if isinstance(x, dict) else x, reset=reset, skip_check_array=True
+    )
+    return cells if reset else cells.rename_columns(columns)
+
+
+def weighted_rows(x: Any, y: np.ndarray, sample_weight: Any) -> Rows:
+    """Without those whose weight is 0, which thus have no say in the scaling either."""
+    check_consistent_length(range(x.shape[0]), y)
+    if sample_weight is None:
+        return x, y, np.ones(len(y))
+    given = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (len(y),):
+        raise InputError(f"sample_weight has shape {weights.shape}, but y has {len(y)} rows")
+    if (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must not be negative, nor all weights zero")
+    kept = np.flatnonzero(weights)
+    return (x, y, weights) if weights.all() else (_take(x, kept), y[kept], weights[kept])
+
+
+def merged(x: Any, y: np.ndarray, weights: np.ndarray) -> Rows:
+    """Each different row once, with its total weight, in an order that depends on nothing else.
+
+    Two copies of a row then give exactly the fit that a weight of 2 gives.
+    """
+    x = x.toarray() if issparse(x) else x
+    cells = x.to_pylist() if isinstance(x, pa.Table) else x.tolist()
+    keys = np.array([repr(row) for row in zip(cells, y.tolist(), strict=True)], object)
+    _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    return _take(x, first), y[first], np.bincount(places, weights)
+
+
+def _take(x: Any, rows: np.ndarray) -> Any:
+    return x.take(rows) if isinstance(x, pa.Table) else x[rows]

@@ -1,0 +1,91 @@
+"""The estimators' arguments, and the network and training that they stand for."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from hebelnet.config.recipe import UNITS, Recipe, head
+from hebelnet.data import Preprocessing
+from hebelnet.errors import (
+    is_number,
+    require,
+    require_choice,
+    require_count,
+    require_flag,
+    require_positive,
+    require_range,
+)
+from hebelnet.layers import HiddenLayer, Layer
+from hebelnet.layers.activations import ACTIVATIONS
+from hebelnet.model import NeuralNet
+
+SYNONYMS = {"identity": "linear", "logistic": "sigmoid"}
+
+
+class Settings(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int | None = None,
+        activation: str | None = None,
+        *,
+        alpha: float = 0.0,
+        batch_size: int | Literal["auto"] = "auto",
+        learning_rate_init: float | None = None,
+        max_iter: int | None = None,
+        early_stopping: bool | Literal["auto"] = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+        device: str = "auto",
+    ) -> None:
+        self.hidden_layer_sizes, self.activation, self.alpha = hidden_layer_sizes, activation, alpha
+        self.batch_size, self.learning_rate_init = batch_size, learning_rate_init
+        self.max_iter, self.early_stopping = max_iter, early_stopping
+        self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
+        self.random_state, self.verbose, self.device = random_state, verbose, device
+
+    @property
+    def _is_plain(self) -> bool:
+        """As with a config's `model:`, nothing is added to a network that the user describes."""
+        return self.hidden_layer_sizes is not None or self.activation is not None
+
+    def _check_settings(self) -> None:
+        for units in self._sizes():
+            require_count("hidden_layer_sizes", units)
+        if self.activation is not None:
+            require_choice("activation", self.activation, [*SYNONYMS, *ACTIVATIONS])
+        require_range("alpha", self.alpha)
+        if self.batch_size != "auto":
+            require_count("batch_size", self.batch_size)
+        if self.learning_rate_init is not None:
+            require_positive("learning_rate_init", self.learning_rate_init)
+        if self.max_iter is not None:
+            require_count("max_iter", self.max_iter)
+        if self.early_stopping != "auto":
+            require_flag("early_stopping", self.early_stopping)
+        part = self.validation_fraction
+        require(is_number(part) and 0 < part < 1, "validation_fraction", part, "between 0 and 1")
+        require_count("n_iter_no_change", self.n_iter_no_change)
+
+    def _sizes(self) -> list[Any]:
+        sizes = UNITS if self.hidden_layer_sizes is None else self.hidden_layer_sizes
+        return [sizes] if isinstance(sizes, numbers.Number) else list(sizes)  # type: ignore[arg-type]
+
+    def _new_seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _new_model(self, recipe: Recipe, seed: int, **labels: Any) -> NeuralNet:
+        l2 = self.alpha / min(recipe.batch_size, recipe.rows)  # scikit-learn's is per batch
+        layers: list[Layer]
+        if self._is_plain:
+            name: Any = SYNONYMS.get(self.activation or "", self.activation or "relu")
+            layers = [HiddenLayer(units, name, init="data", l2=l2) for units in self._sizes()]
+        else:
+            layers = recipe.trunk(l2)
+        output = head(recipe.task, l2=l2, **labels)
+        return NeuralNet([*layers, output], seed, preprocessing=Preprocessing("robust"))

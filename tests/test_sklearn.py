@@ -1,0 +1,192 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import hebelnet as hn
+
+pytest.importorskip("sklearn")
+pd = pytest.importorskip("pandas")
+
+from sklearn.base import clone  # noqa: E402
+from sklearn.exceptions import NotFittedError  # noqa: E402
+from sklearn.model_selection import GridSearchCV  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+from sklearn.preprocessing import StandardScaler  # noqa: E402
+from sklearn.utils.estimator_checks import check_estimator  # noqa: E402
+
+from hebelnet.sklearn import MLPClassifier, MLPRegressor  # noqa: E402
+
+X = np.random.default_rng(0).standard_normal((240, 3))
+XOR = np.where(X[:, 0] * X[:, 1] > 0, "same", "other")
+QUICK = {"hidden_layer_sizes": (16,), "max_iter": 40, "random_state": 0}
+
+
+def pets(rows=160):
+    rng = np.random.default_rng(0)
+    kind, age = rng.choice(["cat", "dog", "NA"], rows), rng.uniform(0, 10, rows)
+    frame = pd.DataFrame({"kind": kind, "age": age, "town": rng.integers(20, size=rows)})
+    frame["town"] = frame["town"].astype("category")
+    frame.loc[::9, "age"], frame.loc[::31, "kind"] = np.nan, None
+    return frame, 100 * (kind == "dog") + age
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [MLPClassifier(), MLPRegressor()], ids=repr)
+def test_the_defaults_pass_scikit_learn_s_checks(estimator):
+    check_estimator(estimator)
+
+
+def test_a_frame_with_text_and_gaps_needs_no_preparing(device):
+    frame, price = pets()
+    model = MLPRegressor(max_iter=20, random_state=0, device=device).fit(frame, price)
+    assert model.score(frame, price) > 0.85
+    assert model.feature_names_in_.tolist() == ["kind", "age", "town"]
+    again = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(again.predict(frame), model.predict(frame))
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_array_equal(model.predict(frame.to_numpy()), model.predict(frame))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["age", "kind", "town"]])
+    assert np.isfinite(model.predict(frame[:1].assign(kind="emu"))).all()
+
+
+def test_polars_and_pandas_give_one_fit():
+    pl = pytest.importorskip("polars")
+    frame, price = pets()
+    frame = frame.drop(columns="town")
+    fits = [MLPRegressor(**QUICK).fit(x, price).predict(x) for x in (frame, pl.from_pandas(frame))]
+    np.testing.assert_array_equal(*fits)
+
+
+def test_a_grid_search_over_a_pipeline_finds_the_net_that_can_bend():
+    pipeline = make_pipeline(StandardScaler(), MLPClassifier(**QUICK, learning_rate_init=0.05))
+    grid = {"mlpclassifier__activation": ["identity", "relu"]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(X, XOR)
+    linear, bent = search.cv_results_["mean_test_score"]
+    assert linear < 0.7
+    assert bent > 0.8
+    assert search.classes_.tolist() == ["other", "same"]
+
+
+def test_the_common_arguments_describe_the_network_and_its_training():
+    model = MLPClassifier((5, 4), "logistic", max_iter=3).fit(X, XOR)
+    shapes = [p.value.shape for name, p in model.model_.parameters().items() if "weights" in name]
+    assert shapes == [(3, 5), (5, 4), (4, 2)]
+    assert [layer.activation for layer in model.model_.layers[:2]] == ["sigmoid"] * 2
+    assert model.n_iter_ == len(model.loss_curve_) == 3
+    assert len(MLPClassifier(7, max_iter=1).fit(X, XOR).model_.layers) == 2
+
+
+@pytest.mark.parametrize("sizes", [None, (8,)])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"alpha": 1.0},
+        {"learning_rate_init": 0.003},
+        {"batch_size": 50},
+        {"random_state": 1},
+        {"early_stopping": False},
+        {"validation_fraction": 0.5},
+    ],
+    ids=str,
+)
+def test_each_argument_changes_the_fit(sizes, change):
+    model = MLPRegressor(sizes, max_iter=2, random_state=0)
+    first = clone(model).fit(X, X[:, 0]).predict(X)
+    assert not np.array_equal(model.set_params(**change).fit(X, X[:, 0]).predict(X), first)
+
+
+def test_alpha_is_scikit_learn_s_penalty():
+    """With no hidden layer and one batch, that is ridge regression on the scaled columns."""
+    x, y = X[:50], X[:50, 0] - X[:50, 1]
+    model = MLPRegressor((), alpha=30.0, max_iter=200, learning_rate_init=0.05).fit(x, y)
+    z = model.model_.preprocessing.encode(x)
+    z = z - z.mean(axis=0)
+    ridge = y.mean() + z @ np.linalg.solve(z.T @ z + 30 * np.eye(3), z.T @ (y - y.mean()))
+    np.testing.assert_allclose(model.predict(x), ridge, atol=0.01)
+
+
+def test_early_stopping_ends_the_fit():
+    noise = np.random.default_rng(1).standard_normal(len(X))
+    model = MLPRegressor(**QUICK, early_stopping=True, n_iter_no_change=2).fit(X, noise)
+    assert model.n_iter_ < 40
+
+
+def test_weights_settle_a_tie():
+    x, y = np.r_[X, X], np.repeat([0, 1], len(X))
+    model = MLPClassifier(**QUICK | {"hidden_layer_sizes": ()}, learning_rate_init=0.1)
+    model.fit(x, y, sample_weight=1 + 3 * y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_on_few_rows_a_weight_of_two_is_the_row_twice():
+    frame, price = pets(20)
+    counts, model = np.arange(20) % 3, MLPRegressor(max_iter=3, random_state=0)
+    twice = np.repeat(np.arange(20), counts)[::-1]
+    repeated = clone(model).fit(frame.iloc[twice], price[twice]).predict(frame)
+    np.testing.assert_array_equal(model.fit(frame, price, counts).predict(frame), repeated)
+
+
+def test_several_labels_and_several_numbers():
+    labels = MLPClassifier(**QUICK).fit(X, X > 0)
+    assert labels.predict_proba(X).shape == X.shape
+    assert (labels.predict(X) == (X > 0)).mean() > 0.85
+    assert MLPRegressor(**QUICK).fit(X, 1e6 * X[:, :2]).score(X, 1e6 * X[:, :2]) > 0.8
+
+
+def test_partial_fit_carries_the_optimizer_from_call_to_call(device):
+    model = MLPRegressor((8,), learning_rate_init=0.01, random_state=0, device=device)
+    model.partial_fit(X[:50], X[:50, 0])
+    for _ in range(4):
+        model = pickle.loads(pickle.dumps(model)).partial_fit(X[:50], X[:50, 0])
+    data = hn.data.DataProvider(X[:50], X[:50, 0])
+    layers = [hn.layers.HiddenLayer(8, init="data"), hn.layers.LinearRegressionLayer(init="zeros")]
+    whole = hn.NeuralNet(layers, model.model_.seed, preprocessing=hn.data.Preprocessing("robust"))
+    hn.train(whole, data, hn.optimizers.AdamW(0.01, (0.9, 0.95), weight_decay=0), 5, progress=False)
+    np.testing.assert_allclose(model.predict(X), whole.predict(X), atol=2e-3)
+    assert model.n_iter_ == 5
+
+
+def test_partial_fit_learns_from_one_row_at_a_time():
+    model, y = MLPClassifier((8,), learning_rate_init=0.02, random_state=0), X[:, 0] > 0
+    for i in range(100):
+        model.partial_fit(X[i : i + 1], y[i : i + 1], classes=[False, True])
+    assert model.score(X, y) > 0.8
+    assert model.predict(X).dtype == bool
+
+
+def test_partial_fit_goes_on_from_fit_and_minds_the_classes():
+    with pytest.raises(ValueError, match="classes must be passed"):
+        MLPClassifier().partial_fit(X, XOR)
+    model = MLPClassifier(**QUICK).fit(X, XOR)
+    before = model.predict_proba(X)
+    assert 0 < abs(model.partial_fit(X[:9], XOR[:9]).predict_proba(X) - before).max() < 0.05
+    with pytest.raises(ValueError, match="label 'third'"):
+        model.partial_fit(X[:1], ["third"])
+    with pytest.raises(ValueError, match="classes must stay"):
+        model.partial_fit(X, XOR, classes=["same"])
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"hidden_layer_sizes": (8, 0)},
+        {"activation": "rleu"},
+        {"alpha": -1},
+        {"batch_size": "all"},
+        {"learning_rate_init": 0},
+        {"max_iter": 0},
+        {"early_stopping": "no"},
+        {"validation_fraction": 1},
+        {"device": "tpu"},
+    ],
+    ids=str,
+)
+def test_a_bad_argument_is_named_and_leaves_no_model(bad):
+    model = MLPClassifier(**bad)
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        model.fit(X, XOR)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
