@@ -133,11 +133,12 @@ def main() -> None:
     parser.add_argument("--precision", default="tf32", choices=["fp32", "tf32", "bf16"])
     parser.add_argument("--runs", type=int, default=2, help="the first may compile kernels")
     parser.add_argument("--fits", type=int, default=3, help="of PyTorch; 0 for none")
+    parser.add_argument("--keep", type=Path, help="write the config to this file")
     args = parser.parse_args()
     table = Path(os.environ["HEBELNET_DATA"], "tables", "adult").resolve()
 
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "adult.yaml")
+        path = args.keep or Path(folder, "adult.yaml")
         path.write_text(json.dumps(config(table, args.trials, args.epochs, args.precision)))
         for run in range(1, args.runs + 1):
             seconds, metrics = time_command(path, Path(folder, str(run)), args.overrides)

@@ -1,6 +1,5 @@
 """Scoring a model on rows that it has not seen, with every row taking its turn."""
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -95,7 +94,7 @@ def summary(scores: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[s
     for name, first in scores[0].items():
         if name != "rows" and (first is None or is_number(first)):
             values = [own[name] for own in scores if own[name] is not None]
-            mean[name] = statistics.fmean(values) if values else None
+            mean[name] = float(np.mean(values)) if values else None
             std[name] = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return mean, std
 
