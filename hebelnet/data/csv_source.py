@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from hebelnet.data.dialect import HEAD_LINES, MAX_LINE, Record, dialect_of, records
@@ -70,7 +69,7 @@ class CsvSource(PiecedSource):
         for batch in self._padded_batches() if self.padded else self._batches():
             filled = np.zeros(len(batch), bool)
             for cells in batch.columns:
-                broken = broken or bool(pc.any(pc.match_substring(cells, "\n")).as_py())
+                broken = broken or b"\n" in bytes(cells.buffers()[2] or b"")  # all its text
                 if not filled.all():
                     filled |= matches(cells, r"(?s).*\S.*")
             blank += int((~filled).sum())

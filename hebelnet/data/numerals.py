@@ -82,12 +82,12 @@ def decimal_mark(text: pa.Array) -> str | None:
 def parse_numbers(text: pa.Array, notation: Notation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers, NaN where missing; which cells hold none; and which are ambiguous."""
     ambiguous = np.zeros(len(text), bool)
-    if notation.mark == "." and "." not in notation.doubtful and not notation.sign:
-        try:
-            return np.asarray(text.cast(pa.float64())), ambiguous, ambiguous
-        except pa.ArrowInvalid:
-            pass  # some cell needs the slower reading below
+    plain = notation.mark == "." and "." not in notation.doubtful and not notation.sign
+    if plain and (numbers := _cast(text)) is not None:
+        return numbers, ambiguous, ambiguous
     written = tidy(text)
+    if plain and (numbers := _cast(written)) is not None:
+        return numbers, ambiguous, ambiguous
     text = bare(written, notation.sign)
     valid = matches(text, NUMBER[notation.mark])
     if percent := notation.sign == "%":
@@ -98,3 +98,11 @@ def parse_numbers(text: pa.Array, notation: Notation) -> tuple[np.ndarray, np.nd
     digits = pc.if_else(valid, pc.replace_substring(digits, ",", "."), None)
     numbers = np.asarray(digits.cast(pa.float64())) / (100 if percent else 1)
     return numbers, ~valid & np.asarray(text.is_valid()), ambiguous
+
+
+def _cast(text: pa.Array) -> np.ndarray | None:
+    """Many times faster than patterns, if every cell is written as a program would write it."""
+    try:
+        return np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None

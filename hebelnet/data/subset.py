@@ -6,6 +6,7 @@ import numpy as np
 
 from hebelnet.backends.arrays import as_array
 from hebelnet.data.provider import Provider, is_table, read_rows
+from hebelnet.errors import InputError
 
 STRIDE = 1 << 12
 
@@ -28,6 +29,8 @@ class Subset(Provider):
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
         first, end, index = self._locate(start, stop)
         _, x, y, weights = read_rows(self.parent, first, end)
+        if not is_table(x):
+            _require_finite(x := as_array(x), first)
         if len(index) == end - first:
             return x, y, weights
         if is_table(x):
@@ -35,7 +38,7 @@ class Subset(Provider):
 
             x = as_table(x)[index]
         else:
-            x = as_array(x)[index]
+            x = x[index]
         return x, {name: values[index] for name, values in y.items()}, weights[index]
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
@@ -60,3 +63,10 @@ class Subset(Provider):
         rows = low * STRIDE + np.flatnonzero(self.chosen[low * STRIDE : high * STRIDE])
         rows = rows[start - self.before[low] : stop - self.before[low]]
         return (int(rows[0]), int(rows[-1]) + 1, rows - rows[0]) if len(rows) else (0, 0, rows)
+
+
+def _require_finite(x: Any, start: int) -> None:
+    """Preprocessing would refuse it too, but by a row number that counts only the chosen rows."""
+    if x.dtype.kind == "f" and (infinite := np.isinf(x)).any():
+        row, column = np.argwhere(infinite.reshape(len(x), -1))[0].tolist()
+        raise InputError(f"x must be finite, but x[{start + row}, {column}] is infinite")

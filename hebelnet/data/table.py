@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hebelnet.data import dates, numerals
-from hebelnet.data.reading import DATE_FORMATS, Reading, setting
+from hebelnet.data.cells import days_in, numbers_in
+from hebelnet.data.reading import Reading, setting
 from hebelnet.data.scaling import FLOAT32_MAX
 from hebelnet.errors import InputError
 
@@ -80,25 +81,7 @@ class Table:
         if is_number(self.type(name)) or pa.types.is_boolean(self.type(name)):
             numbers = np.asarray(self._values(name).cast(pa.float64(), safe=False))
         else:
-            notation = self.source.notation(name)
-            numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
-            if ambiguous.any() and self.trained.decimal:
-                notation = numerals.Notation(self.trained.decimal, sign=notation.sign)
-                self.source.notice(f"{name!r} is read with training's decimal {notation.mark!r}")
-                numbers, words, ambiguous = numerals.parse_numbers(self.text(name), notation)
-            if ambiguous.any():
-                cause = "has either a decimal mark or a thousands separator; set "
-                self.refuse(name, ambiguous, f"{cause}{setting('decimal')} to '.' or ','")
-            if words.any():
-                if notation.sign:
-                    cause = f"is not a number with {notation.sign!r}, as the column's others are"
-                    self.refuse(name, words, f"{cause}; mend it, or set {setting('missing')}")
-                other = "," if notation.mark == "." else "."
-                if numerals.matches(self.text(name), numerals.NUMBER[other])[words.argmax()]:
-                    cause = f"is not a number with the decimal mark {notation.mark!r}"
-                    self.refuse(name, words, f"{cause}; mend it, or set {setting('decimal')}")
-                cause = f"is not a number; mend it, or list it under {setting('missing')}"
-                self.refuse(name, words, cause + remedy)
+            numbers = numbers_in(self, name, remedy)
         if marked := [float(m) for m in self.markers if re.fullmatch(NUMERIC_MARKER, m)]:
             rounded = np.array(marked, np.float32)  # as a column of single precision holds them
             numbers = np.where(np.isin(numbers, [*marked, *rounded]), np.nan, numbers)
@@ -114,22 +97,7 @@ class Table:
         if "%" not in (self.source.reading.date_format or ""):
             with suppress(pa.ArrowInvalid):  # unless all are ISO dates, they are read one by one
                 return _as_days(self.text(name).cast(pa.timestamp("us")))
-        coded = numerals.tidy(self.text(name)).dictionary_encode()
-        places = np.asarray(coded.indices.fill_null(-1))
-        readings, days = self.source.date_readings(name), []
-        for i, cell in enumerate(coded.dictionary.to_pylist()):
-            found = {dates.parse_date(cell, reading) for reading in readings}
-            if (len(found) > 1 or None in found) and (format := self.trained.date_format):
-                day = dates.parse_date(cell, format)
-                if day is not None and (day in found or found == {None}):
-                    found = {day}
-                    self.source.notice(f"the dates in {name!r} are read as in training ({format})")
-            if len(found) > 1 or None in found:
-                cause = f"could be {' or '.join(readings)}" if len(found) > 1 else "is not a date"
-                remedy = f"; mend it, or set {setting('date_format')} to {DATE_FORMATS}"
-                self.refuse(name, places == i, cause + remedy)
-            days.append(found.pop())
-        return np.take([*days, np.nan], places)
+        return days_in(self, name)
 
     def categories(self, name: str) -> tuple[list[str | None], np.ndarray]:
         """Texts, with None for a missing one, and each cell's place among them."""

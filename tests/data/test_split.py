@@ -68,6 +68,14 @@ def test_any_range_of_a_part_keeps_inputs_targets_and_weights_together():
         assert (y["target"] == x[:, 0] + 0.5).all()
 
 
+def test_an_infinite_value_is_named_by_its_row_among_all():
+    x = np.zeros((100, 3))
+    x[95, 2] = np.inf
+    _, held = hold_out(DataProvider(x, x[:, 0]), 0.1, "ordered")
+    with pytest.raises(InputError, match=r"x\[95, 2\]"):
+        list(each_block(held))
+
+
 @pytest.mark.parametrize(
     ("data", "fraction", "words"),
     [
