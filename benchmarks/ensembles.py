@@ -27,7 +27,9 @@ def scores(folder: Path, about: dict, args: argparse.Namespace) -> tuple[list[fl
         "ensemble": {"members": args.members},
     }
     with tempfile.TemporaryDirectory() as scratch:
-        run, metrics = run_config(Draft(tree, folder.name, folder), Path(scratch, "run"), args.device)
+        run, metrics = run_config(
+            Draft(tree, folder.name, folder), Path(scratch, "run"), args.device
+        )
         model = hn.load(run / "best.h5")
     rows = open_rows(model, stored_data_config(model), None)
     name = "rmse" if about["metric"] == "rmse" else "error"

@@ -150,8 +150,13 @@ def run_trials(
             except InputError as error:
                 finish(trial, [Outcome(error=error)])
         record.save()
-        for number, outcomes in fit_all(candidates, workers, [plan.metric]):
-            finish(record.all[number], outcomes)
+        try:
+            for number, outcomes in fit_all(candidates, workers, [plan.metric]):
+                finish(record.all[number], outcomes)
+        except KeyboardInterrupt as stop:
+            done = sum(trial.state != "pending" for trial in record.all)
+            saved = f"; resume from {record.folder}" if record.folder else ""
+            raise KeyboardInterrupt(f"interrupted after {done} trials{saved}") from stop
         record.save_table()
         # A whole round that cannot even begin points at the setup, not at the settings.
         refused = len(errors) == len(record.all) > 3 and len({str(e) for e in errors}) == 1

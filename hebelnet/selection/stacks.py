@@ -1,6 +1,7 @@
 """Carrying out a job on one device, in stacks as large as its memory allows."""
 
 import copy
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from hebelnet.ensemble import Ensemble, untrained
 from hebelnet.errors import DivergedError, InputError, RunError
 from hebelnet.model import NeuralNet
 from hebelnet.selection.fits import Fit, Job, Key, Outcome
-from hebelnet.selection.prepared import Fold
+from hebelnet.selection.prepared import Fold, quiet
 from hebelnet.selection.scoring import held_out_scores
 from hebelnet.sharing import copy_fitted
 from hebelnet.training import train
@@ -69,7 +70,9 @@ def _most_members(job: Job, folds: Sequence[Fold], ops: Ops, room: int) -> int:
 def _attempt(job: Job, folds: Sequence[Fold]) -> Iterator[tuple[Key, Outcome]]:
     """If a stack fails, its halves are tried, until the fits that are to blame stand alone."""
     try:
-        outcomes = _train(job, folds)
+        # A trial's place in its stack would mean nothing in a notice.
+        with quiet(logging.WARNING if job.only else logging.NOTSET):
+            outcomes = _train(job, folds)
     except Exception as error:
         if len(job.fits) == 1 or isinstance(error, DivergedError):
             # A new error, since the old one's traceback holds on to the stack's memory.

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +166,22 @@ def test_a_search_goes_on_with_more_trials_but_no_other_change(run):
     run("", "optimizer.learning_rate=0.3", out="plain")
     assert_same_weights(hn.load("run/best.h5"), hn.load("plain/best.h5"))
     assert "epochs was 2" in run(search, "--resume", "training.epochs=3", code=2).err
+
+
+@pytest.mark.slow
+def test_a_killed_search_resumes_where_it_was(run):
+    pytest.importorskip("optuna")
+    whole = run(SEARCH + "cross_validation: {folds: 2}", "search.trials=14", out="whole")
+    command = [sys.executable, "-m", "hebelnet.cli.train", "c.yaml", "search.trials=14"]
+    with subprocess.Popen([*command, "--out", "run"], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("trial 4"))
+        process.kill()
+    assert not Path("run/best.h5").exists()
+    resumed = run(SEARCH + "cross_validation: {folds: 2}", "search.trials=14", "--resume")
+    assert "trial 0:" in whole.err
+    assert "trial 0:" not in resumed.err
+    assert sheet("run/trials.csv") == sheet("whole/trials.csv")
+    assert_same_weights(hn.load("run/best.h5"), hn.load("whole/best.h5"))
 
 
 def test_the_recipe_can_be_searched_and_its_output_layer_set(run, cli):

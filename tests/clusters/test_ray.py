@@ -38,6 +38,14 @@ def test_the_rows_are_sent_once_and_the_folds_come_back(isolated):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_local_cluster_is_started_for_the_folds(isolated):
+    args = "c.yaml", "cross_validation={folds: 2, ensemble: true}", "cluster=local"
+    done = isolated(sys.executable, "-m", "hebelnet.cli.train", *args, "--plugin", "trap")
+    assert done.returncode == 0, done.stderr
+    assert "trained 2 members" in done.stdout
+    assert list(Path().glob("worked-*"))
+
+
 def test_a_cluster_that_is_not_there_is_named(isolated):
     args = "c.yaml", "cross_validation.folds=2", "cluster=auto", "--plugin", "trap", "--out", "run"
     done = isolated(sys.executable, "-m", "hebelnet.cli.train", *args)

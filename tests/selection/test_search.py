@@ -110,7 +110,7 @@ def test_a_resumed_search_equals_an_unbroken_one(tmp_path, monkeypatch, stack_si
 
     stack_sizes.clear()
     monkeypatch.setattr(stacks, "train", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="trials; resume from"):
         hn.search(make, DATA, SPACE, 15, out=tmp_path / "parts", **options)
     record = json.loads((tmp_path / "parts" / "trials.json").read_text())["trials"]
     assert {trial["state"] for trial in record} == {"complete", "pending"}
