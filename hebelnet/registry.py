@@ -4,6 +4,7 @@ Defining a subclass registers it. An instance remembers the arguments it was mad
 all that a checkpoint needs to make it again.
 """
 
+import functools
 import inspect
 import re
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ _BUILT_IN: dict[str, dict[str, type[Any]]] = {}
 _PLUGINS: dict[str, dict[str, type[Any]]] = {}
 # Users' classes again, by family, name and module, since two modules may choose one name.
 _BY_MODULE: dict[tuple[str, str, str], type[Any]] = {}
+_signature = functools.lru_cache(256)(inspect.signature)  # a search asks thousands of times
 
 
 class Registered:
@@ -75,7 +77,7 @@ class Registered:
 
     def arguments(self) -> dict[str, Any]:
         """What the constructor was given, by name, with the defaults filled in."""
-        signature = inspect.signature(type(self).__init__)
+        signature = _signature(type(self).__init__)
         bound = signature.bind(self, *self._call[0], **self._call[1])
         bound.apply_defaults()
         named: dict[str, Any] = {}

@@ -43,7 +43,8 @@ def test_the_worst_rows_can_be_found_in_their_file(tmp_path, overrides, part, fi
     page = page_of(tmp_path)
     assert f"On the {part} rows" in [title.text for title in page.root.iter("h2")]
     rows = list(csv.reader((PENGUINS.with_suffix("") / file).read_text().splitlines()))
-    assert len(worst := page.cells("Worst examples")) == 8
+    worst = page.cells("Worst examples")
+    assert len(worst) == 8
     for number, true, _, _, *cells in worst:
         assert [true, *cells] == rows[int(number)]
 
