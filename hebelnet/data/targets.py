@@ -14,7 +14,7 @@ from hebelnet.data.source import Source
 from hebelnet.data.table import Table, is_date, is_text
 from hebelnet.errors import SettingError, require, require_choice
 
-WHOLE = r"[-+]?(0|[1-9]\d{0,14})(\.0)?"
+WHOLE = r"[-+\N{MINUS SIGN}]?(0|[1-9]\d{0,14})(\.0)?"
 
 
 class Roles:
