@@ -13,6 +13,7 @@ from hebelnet.config.schema import Config, Draft
 from hebelnet.config.signatures import parameters_of
 from hebelnet.config.tree import place_of
 from hebelnet.errors import InputError, listing
+from hebelnet.optimizers import Optimizer
 from hebelnet.selection.space import Range
 
 SECTIONS = "model", "output", "optimizer", "training", "ensemble", "data"
@@ -45,6 +46,9 @@ class Variants:
     def resolve(self, values: dict[str, Any]) -> tuple[Config, Splits | None]:
         """The config with these values and no search, and the rows as it batches them."""
         tree = copy.deepcopy(self.base)
+        kind = Optimizer.known_types().get(str(values.get("optimizer.type")))
+        if kind and (given := tree.get("optimizer")):  # it keeps the settings that it also takes
+            tree["optimizer"] = {k: v for k, v in given.items() if k in parameters_of(kind)}
         for key in sorted(values, key=lambda key: key.count(".")):  # a whole before its parts
             place = place_of(self.draft.tree, ("search", "space", key)) or self.draft.source
             for parts in self.targets[key]:
@@ -77,6 +81,8 @@ class Variants:
             raise ConfigError(f"{message}; under data, {listing(data_keys, 9)} can", where)
         if section == "training" and name in NOT_OF_A_TRIAL:
             raise ConfigError(f"{key} holds for the whole search, so it cannot be searched", where)
+        if section == "output" and self.base.get("model"):  # the recipe has been written out
+            parts = ["model", "layers", str(len(self.whole["model"]["layers"]) - 1), *parts[1:]]
         if "*" not in parts:
             return [parts]
         if found := list(_matches(self.whole, parts)):

@@ -17,7 +17,7 @@ from hebelnet.selection.scoring import held_out_scores
 from hebelnet.sharing import copy_fitted
 from hebelnet.training import train
 
-CPU_STACK_BYTES = 1 << 24  # a stack that outgrows the caches is slower than its members one by one
+CPU_STACK_BYTES = 1 << 24  # a larger one is no faster on the CPU, and a kill would lose more
 
 
 class ThisProcess:

@@ -14,6 +14,7 @@ from hebelnet.cli.eval import main as evaluate
 from hebelnet.cli.predict import main as predict
 from hebelnet.cli.train import main as train
 from hebelnet.config.schema import Draft
+from hebelnet.config.variants import Variants
 from hebelnet.selection import stacks
 from tests.toys import assert_same_weights, blobs
 
@@ -182,6 +183,19 @@ def test_a_killed_search_resumes_where_it_was(run):
     assert "trial 0:" not in resumed.err
     assert sheet("run/trials.csv") == sheet("whole/trials.csv")
     assert_same_weights(hn.load("run/best.h5"), hn.load("whole/best.h5"))
+
+
+def test_a_written_out_search_gives_the_same_trials(tmp_path):
+    space = {"optimizer.type": ["adamw", "sgd"], "output.label_smoothing": [0.1]}
+    draft = Draft({"data": {"dataset": "mnist"}, "search": {"space": space}}, "c", tmp_path)
+    (tmp_path / "config.yaml").write_text(draft.resolve().text())
+    values = {"optimizer.type": "sgd", "output.label_smoothing": 0.1}
+    config, _ = Variants(Draft.read(tmp_path / "config.yaml")).resolve(values)
+    assert config.model.layers[-1].label_smoothing == 0.1
+    assert repr(config.optimizer.arguments()["weight_decay"]) == repr(
+        draft.resolve().optimizer.weight_decay
+    )
+    assert config.optimizer.type_name == "sgd"
 
 
 def test_the_recipe_can_be_searched_and_its_output_layer_set(run, cli):
