@@ -137,11 +137,13 @@ def test_twenty_kills_at_random_moments(cli, small):
     Path("eager.py").write_text("import hebelnet.training.folder as f\nf.SAVE_SECONDS = 0\n")
     args = small, "training.epochs=1000", "data.batch_size=10"
     rng = random.Random(0)
-    for _ in range(20):
+    for i in range(20):
         with start(*args, "--out", "a", "--resume", "--plugin", "eager") as process:
-            wait_for(process, "folder:")
-            time.sleep(rng.uniform(0, 0.5))
+            # Most kills wait for an epoch, or on a busy machine all would fall before the first.
+            wait_for(process, "train_loss" if i % 4 else "folder:")
+            time.sleep(rng.uniform(0, 0.3))
             process.kill()
+        assert process.returncode == -signal.SIGKILL
     assert "resuming after" in cli(train, *args, "--out", "a", "--resume").err
     assert cli(train, *args, "--out", "whole").code == 0
     assert_same_run("a", "whole")
