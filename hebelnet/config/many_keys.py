@@ -8,7 +8,8 @@ from hebelnet.config.convert import Section
 from hebelnet.data.split import Split
 from hebelnet.ensemble import MEMBERS
 from hebelnet.errors import require, require_count
-from hebelnet.selection.searching import PARALLEL, TRIALS, Plan
+from hebelnet.selection.rounds import Plan
+from hebelnet.selection.searching import PARALLEL, TRIALS
 from hebelnet.selection.space import Sampler
 
 

@@ -19,7 +19,7 @@ from hebelnet.predictions import output_columns
 from hebelnet.selection.cross_validation import CrossValidation, cross_validated
 from hebelnet.selection.fits import Candidate, Workers
 from hebelnet.selection.folds import Folds
-from hebelnet.selection.searching import run_trials
+from hebelnet.selection.rounds import run_trials
 from hebelnet.selection.trials import Trials
 from hebelnet.training.folder import as_csv
 from hebelnet.training.history import History, mean_history

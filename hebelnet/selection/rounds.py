@@ -1,0 +1,99 @@
+"""Trying many settings, a round at a time, and ranking them."""
+
+import logging
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from hebelnet.errors import InputError, RunError, require_choice, require_count
+from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from hebelnet.selection.cross_validation import summary
+from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
+from hebelnet.selection.space import Sampler, propose
+from hebelnet.selection.trials import Trial, Trials
+
+log = logging.getLogger("hebelnet")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """See `search`."""
+
+    trials: int
+    parallel: int
+    sampler: Sampler
+    metric: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_count("trials", self.trials)
+        require_count("parallel", self.parallel)
+        require_count("seed", self.seed, least=0, below=2**32)
+        require_choice("sampler", self.sampler, get_args(Sampler))
+        metrics = *LOWER_IS_BETTER, *HIGHER_IS_BETTER
+        require_choice("metric", str(self.metric).rpartition(".")[2], metrics)
+
+
+def run_trials(
+    record: Trials, plan: Plan, candidate: Callable[[dict[str, Any]], Candidate], workers: Workers
+) -> list[Trial]:
+    """All trials, best first. Those that were pending when a search was killed come first."""
+    errors: list[Exception] = []
+
+    def finish(trial: Trial, outcomes: Sequence[Outcome]) -> None:
+        if error := _judge(trial, outcomes, plan.metric):
+            trial.state, trial.error = "failed", str(error)
+            errors.append(error)
+        verdict = f"failed: {error}" if error else f"{plan.metric} {trial.score:.5g}"
+        log.info("trial %d: %s", trial.number, verdict)
+        record.save()
+
+    while True:
+        if not any(trial.state == "pending" for trial in record.all):
+            known = [(trial.point, record.cost(trial)) for trial in record.all]
+            count = min(plan.parallel, plan.trials - len(known))
+            record.add(propose(record.space, known, count, plan.sampler, plan.seed))
+        if not (pending := [trial for trial in record.all if trial.state == "pending"]):
+            break
+        candidates = {}
+        for trial in pending:
+            try:
+                candidates[trial.number] = own = candidate(trial.values)
+                shown = own.options.get("progress", True) and sys.stderr.isatty()
+                own.options = own.options | {"progress": shown}
+            except InputError as error:
+                finish(trial, [Outcome(error=error)])
+        record.save()
+        try:
+            for number, outcomes in fit_all(candidates, workers, [plan.metric]):
+                finish(record.all[number], outcomes)
+        except KeyboardInterrupt as stop:
+            done = sum(trial.state != "pending" for trial in record.all)
+            saved = f"; resume from {record.folder}" if record.folder else ""
+            raise KeyboardInterrupt(f"interrupted after {done} trials{saved}") from stop
+        record.save_table()
+        # A whole round that cannot even begin points at the setup, not at the settings.
+        refused = len(errors) == len(record.all) > 3 and len({str(e) for e in errors}) == 1
+        if refused and isinstance(errors[0], InputError):
+            break
+    if (best := record.ranked()[0]).state == "failed":
+        kind = InputError if errors and isinstance(errors[0], InputError) else RunError
+        raise kind(f"all {len(record.all)} trials failed; the first: {best.error}")
+    return record.ranked()
+
+
+def _judge(trial: Trial, outcomes: Sequence[Outcome], metric: str) -> Exception | None:
+    """Gives the trial its scores, or returns why it has none."""
+    if error := next((outcome.error for outcome in outcomes if outcome.error), None):
+        return error
+    scores = [outcome.scores or {} for outcome in outcomes]
+    if metric not in scores[0]:
+        return InputError(f"metric is {metric!r}, which this model's output layer does not give")
+    mean, std = (own[metric] for own in summary(scores))
+    if mean is None or not math.isfinite(mean):
+        return RunError(f"its {metric} is {'undefined' if mean is None else mean}")
+    trial.state, trial.score, trial.std = "complete", mean, std
+    trial.scores = [own[metric] for own in scores]
+    return None
