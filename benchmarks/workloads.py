@@ -28,6 +28,25 @@ WORKLOADS = {
 }
 
 
+def drawn(seed: int, count: int = 8) -> dict[str, Workload]:
+    """Random shapes, log-uniform: widths 10 to 3000, 1 to 6 hidden layers, batches of 16 to 2048."""
+    rng = np.random.default_rng(seed)
+
+    def between(low: int, high: int, size: int) -> list[int]:
+        return [round(n) for n in np.exp(rng.uniform(np.log(low), np.log(high), size))]
+
+    found = {}
+    for i in range(count):
+        widths, (batch,) = between(10, 3000, 2 + rng.integers(1, 7)), between(16, 2048, 1)
+        optimizer = str(rng.choice(["momentum", "nesterov", "adamw"]))
+        steps = min(400, (1 << 26) // (batch * widths[0]))
+        found[f"drawn{i + 1}"] = Workload(tuple(widths), batch, steps, optimizer, 0.1)
+    return found
+
+
+DRAWN = drawn(seed=0)
+
+
 def make_data(w: Workload) -> tuple[np.ndarray, np.ndarray]:
     """One Gaussian cloud per class, so the loss must fall."""
     rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from hebelnet.backends.lazy import Shape
 from hebelnet.errors import InputError
 from hebelnet.layers.base import Context, Layer
 from hebelnet.layers.chain import Chain, stacked_shape, with_values
-from hebelnet.layers.parameter import Parameter
+from hebelnet.layers.embedding import Embedding
 from hebelnet.optimizers.schedules import Schedule
 from hebelnet.registry import describe
 
@@ -29,9 +29,10 @@ class Scheduled(NamedTuple):
 
 
 class Stack:
-    """`network` is a copy of the first member that holds all members' weights.
+    """`network` is a copy of one member that holds all members' weights.
 
-    The members themselves are not touched, except by `pull`.
+    The members themselves are not touched, except by `pull`. Their embeddings may know different
+    categories: shorter tables are filled up with rows that no code points at.
     """
 
     def __init__(self, members: Sequence[Chain], ops: Ops) -> None:
@@ -44,10 +45,12 @@ class Stack:
                 )
         self.ops, self.size = ops, len(members)
         named = [member.parameters() for member in members]
-        names = {parameter: name for name, parameter in reversed(named[0].items())}  # once if tied
+        largest = int(np.argmax([sum(np.size(p.value) for p in own.values()) for own in named]))
+        names = {p: name for name, p in reversed(named[largest].items())}  # once if tied
+        self.shapes = {name: np.shape(parameter.value) for parameter, name in names.items()}
         self.sources = {name: [own[name] for own in named] for name in reversed(names.values())}
-        self.values: Weights = {name: self._upload(ps) for name, ps in self.sources.items()}
-        self.network: Chain = with_values(members[0], dict.fromkeys(names))
+        self.values: Weights = {name: self._upload(name) for name in self.sources}
+        self.network: Chain = with_values(members[largest], dict.fromkeys(names))
         self.parameters = {n: p for n, p in self.network.parameters().items() if n in self.sources}
         self._bind(self.values)
 
@@ -90,19 +93,22 @@ class Stack:
         for name, values in host.items():
             for m in sound:
                 parameter = self.sources[name][m]
-                parameter.value = np.array(values[m]).reshape(parameter.value.shape)
+                own = values[m].ravel()[: parameter.value.size]
+                parameter.value = np.array(own).reshape(parameter.value.shape)
         return [m for m in members if m not in sound]
 
-    def _upload(self, parameters: list[Parameter]) -> Array:
-        shape = matrix_shape(stacked_shape(self.size, np.shape(parameters[0].value)))
-        values = self.ops.zeros(shape, operand=np.ndim(parameters[0].value) == 2)
-        self.ops.assign(values, np.array([p.value for p in parameters]).reshape(shape))
+    def _upload(self, name: str) -> Array:
+        shape = matrix_shape(stacked_shape(self.size, self.shapes[name]))
+        host = np.zeros((self.size, shape[1] * shape[2]), self.ops.dtype)
+        for row, parameter in zip(host, self.sources[name], strict=True):
+            row[: np.size(parameter.value)] = np.ravel(parameter.value)
+        values = self.ops.zeros(shape, operand=len(self.shapes[name]) == 2)
+        self.ops.assign(values, host.reshape(shape))
         return values
 
     def _bind(self, weights: Weights) -> None:
         for name, parameter in self.parameters.items():
-            shape = stacked_shape(self.size, np.shape(self.sources[name][0].value))
-            parameter.value = weights[name].reshape(shape)
+            parameter.value = weights[name].reshape(stacked_shape(self.size, self.shapes[name]))
 
 
 def matrix_shape(shape: Shape) -> Shape:
@@ -112,7 +118,11 @@ def matrix_shape(shape: Shape) -> Shape:
 
 def form(network: Chain) -> list[Any]:
     """All that the members of a stack must have in common."""
-    parts: list[Any] = [(n, p.value.shape, p.frozen) for n, p in network.parameters().items()]
+    parts: list[Any] = []
+    if network.layers and isinstance(first := network.layers[0], Embedding):
+        parts.append((first.numbers, len(first.sizes), first.width, first.table.frozen))
+        network = Chain(network.layers[1:])
+    parts += [(n, p.value.shape, p.frozen) for n, p in network.parameters().items()]
     for _, layer in network.walk():
         free = {*layer.settings, *layer.per_model}
         fixed = {k: _outline(describe(v)) for k, v in layer.arguments().items() if k not in free}
@@ -127,6 +137,3 @@ def _outline(spec: Any) -> Any:
     if isinstance(spec, np.ndarray):
         return spec.tolist()
     return [_outline(item) for item in spec] if isinstance(spec, list) else spec
-
-
-_form = form

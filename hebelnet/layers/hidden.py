@@ -6,7 +6,7 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.errors import require_choice, require_count
-from hebelnet.layers.activations import ACTIVATIONS, Activation, ActivationName
+from hebelnet.layers.activations import ACTIVATIONS, Activation, ActivationName, relu
 from hebelnet.layers.base import Context, Gradients, is_off
 from hebelnet.layers.dense import Dense, WeightOptions
 from hebelnet.layers.dropout import drop
@@ -20,6 +20,14 @@ def activate(z: Array, f: Activation, noise: Array, rate: Array) -> tuple[Array,
         return y, slope
     gain = drop(1, noise, rate)
     return y * gain, slope * gain
+
+
+def rectify(z: Array, noise: Array, rate: Array) -> Array:
+    return activate(z, relu, noise, rate)[0]
+
+
+def relu_gradient(df_y: Array, y: Array, rate: Array) -> Array:
+    return df_y * ((y > 0) * (1 / (1 - rate)))
 
 
 class HiddenLayer(Dense):
@@ -49,10 +57,13 @@ class HiddenLayer(Dense):
         z = self.affine(x)
         noise = ctx.noise(z.shape)
         dropout = (noise, self.dropout) if ctx.training and not is_off(self.dropout) else (None, 0)
+        if self.activation == "relu":  # its slope can be read off y, which saves storing it
+            y = ctx.ops.map(rectify, z, *dropout, narrow=True)
+            return y, (x, relu_gradient, y, dropout[1])
         y, slope = ctx.ops.map(activate, z, ACTIVATIONS[self.activation], *dropout, narrow=True)
-        return y, (x, slope)
+        return y, (x, np.multiply, slope)
 
     def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
-        x, slope = cache
-        df_z = ctx.ops.map(np.multiply, df_output, slope, narrow=True)
+        x, chain_rule, *kept = cache
+        df_z = ctx.ops.map(chain_rule, df_output, *kept, narrow=True)
         return self.affine_gradients(df_z, x)

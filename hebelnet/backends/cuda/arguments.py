@@ -1,5 +1,6 @@
 """A job's arguments: for each, a type from kernels/arrays.cuh and the bytes that fill it."""
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -79,9 +80,25 @@ class Argument(NamedTuple):
 
 def array(view: View, passing: bool = False) -> Argument:
     """`passing` says that it would only push more useful things out of the cache."""
-    data = struct.pack("Qqqii", view.address, view.step_stride, *view.strides)
-    ctype = f"Array<{view.ctype}, {_access(view, passing)}, {view.step_stride != 0:d}>"
+    layout = strides(view)
+    ctype = f"Array<{view.ctype}, {_access(view, passing)}, {layout.ctype}>"
+    data = struct.pack("Q", view.address) + layout.data
     return Argument(ctype, data, (view,), by_row=view.strides[1] != 0)
+
+
+def strides(view: View) -> Argument:
+    numbers = ", ".join(map(str, (view.step_stride, *view.strides)))
+    return Argument(f"KnownStrides<{numbers}>", struct.pack("qii", *view.strides))
+
+
+def extent(shape: Shape, depth: int = 0) -> Argument:
+    numbers = ", ".join(map(str, (*shape, depth)))
+    return Argument(f"KnownExtent<{numbers}>", struct.pack("4i", *shape, depth))
+
+
+def for_any_size(source: str) -> str:
+    """The same code, but reading its sizes from its arguments."""
+    return re.sub(r"Known(Strides|Extent)<[^>]*>", r"\1", source)
 
 
 def output(view: View, passing: bool = False) -> Argument:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -139,10 +140,15 @@ class Gpu:
     def blocks_at_once(self, launch: Launch) -> int:
         return launching.blocks_at_once(self, launch)
 
+    def recorded(self) -> int:
+        """How many kernels and copies, ours or anyone's, the recording under way holds so far."""
+        graph = driver.cuStreamGetCaptureInfo(self.stream.ptr)[3]
+        return int(launching.checked(driver.cuGraphGetNodes(graph)))
+
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         # A graph goes on using its temporaries' addresses after Python has freed them, so they come
         # from a pool that nothing else draws on. Our graphs never run at once, and can share it.
-        self.graph_pool = self.graph_pool or _pool_that_keeps()
+        self.graph_pool = self.graph_pool or _pool_that_keeps(self)
         self.stream.begin_capture()
         try:
             with cupy.cuda.using_allocator(self.graph_pool.malloc):
@@ -161,12 +167,17 @@ class Gpu:
         return functools.partial(graph.launch, self.stream)
 
 
-def _pool_that_keeps() -> Any:
-    """A pool that gives nothing back while it lives, not even when the GPU runs out of memory."""
-    kept = []
+def _pool_that_keeps(owner: object) -> Any:
+    """A pool that gives nothing back while its owner lives, not even when memory runs out.
+
+    It only borrows the memory, since a pool is full of cycles and waits for the collector.
+    """
+    kept: list[Any] = []
+    weakref.finalize(owner, kept.clear)
 
     def allocate(size: int) -> Any:
-        kept.append(cupy.get_default_memory_pool().malloc(size))
-        return kept[-1]
+        kept.append(block := cupy.get_default_memory_pool().malloc(size))
+        borrowed = cupy.cuda.UnownedMemory(block.ptr, size, None, block.device_id)
+        return cupy.cuda.MemoryPointer(borrowed, 0)
 
     return cupy.cuda.MemoryPool(allocate)

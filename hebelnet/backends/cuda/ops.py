@@ -41,7 +41,6 @@ class CudaOps(Ops):
         self.bf16 = self.precision == "bf16"
         self.memory, self.deferring = Memory(gpu), False
         self.queue: list[jobs.Job] = []
-        self.flushes = 0
         self.state_bytes = 0
 
     def map(
@@ -115,6 +114,8 @@ class CudaOps(Ops):
 
     def zeros(self, shape: Shape, operand: bool = False) -> Array:
         x = self.memory.padded(shape, twin=operand and self.bf16)
+        if self.deferring:  # as a job, since only jobs are repeated
+            return self.map(identity, 0.0, out=[x])
         self.gpu.clear(x.base)
         self.state_bytes += x.base.nbytes
         return x
@@ -158,10 +159,10 @@ class CudaOps(Ops):
         """A step made of jobs alone is traced once, and then launched again or made resident."""
         with self.memory.stepping(tables, steps):
             for i in range(steps):
-                flushes = self.flushes
+                before = self.gpu.recorded()
                 with self.deferred():
                     step(*step_rows(tables, steps, i))
-                    if i == 0 and self.flushes == flushes:
+                    if i == 0 and self.gpu.recorded() == before:
                         traced, self.queue = self.queue, []
                         break
             else:
@@ -207,12 +208,14 @@ class CudaOps(Ops):
             self._flush()
 
     def _flush(self) -> None:
-        queue, self.queue, self.flushes = self.queue, [], self.flushes + 1
+        queue, self.queue = self.queue, []
         if queue:
             self.gpu.launch(waves.launches(queue))
 
     def _can_fuse(self, x: Product | RowSum, out: Sequence[Array]) -> bool:
-        if isinstance(x, Product) and self._suits_cublas(x):
+        # An update is bound by memory, and in our own kernel hides behind other blocks' products.
+        hidden = out and self.bf16 and self.gpu.is_hopper
+        if isinstance(x, Product) and self._suits_cublas(x) and not hidden:
             return False
         # Other blocks would still be reading a factor while this one overwrites it.
         factors = [self.memory.view(a) for a in (x.a, x.b) if a is not None and out]
@@ -235,7 +238,7 @@ class CudaOps(Ops):
             case RowSum() if x is fused:
                 return listing.symbol("z", x.shape)
             case Noise(key, stream, shape):
-                key = self.memory.view(self.array(key))
+                key = self.memory.view(self.array(key) if isinstance(key, np.ndarray) else key)
                 return listing.read(arguments.noise(key, stream, shape[2]), shape)
             case ColumnIndex():
                 return listing.read(arguments.column_index(), x.shape)
@@ -281,5 +284,5 @@ class CudaOps(Ops):
 
 
 def _unrolled(traced: list[jobs.Job], steps: int) -> list[waves.Launch]:
-    launches = waves.launches(traced)
+    launches = waves.launches(traced, repeated=True)
     return [launch.at_step(step) for step in range(steps) for launch in launches]

@@ -1,5 +1,6 @@
 """Printing a formula as the C struct that kernels/formula.cuh describes."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -49,7 +50,9 @@ struct Formula {{
   struct Inputs {{ Quad x[{inputs} + 1]; }};
   DEVICE Inputs read(Place p) const {{ return {{{{{reads}}}}}; }}
   DEVICE void reread(Inputs& in, Place p) const {{ {rereads} }}
-  DEVICE void write(Place p, const Quad* y) const {{ {writes} }}
+  DEVICE void write(Place p, const Quad* y, int held) const {{ {writes} }}
+  static DEVICE void carry(Inputs& in, const Quad* y) {{ {carries} }}
+  static DEVICE void recall(Inputs& in, const Inputs& from) {{ {recalls} }}
   static DEVICE float combine(int k, float a, float b) {{ return {combine}a; }}
   static DEVICE float neutral(int k) {{ return {neutral}0.0f; }}
   static DEVICE void apply(
@@ -67,6 +70,7 @@ class Printed(NamedTuple):
     inputs: Sequence[Argument]
     outputs: Sequence[Argument]
     has_reductions: bool
+    in_place: Sequence[int]  # the outputs that are inputs too
 
 
 class CListing(Listing):
@@ -93,6 +97,11 @@ class CListing(Listing):
         lines += [f"y[{i}] = {_text(operand(result))};" for i, result in enumerate(results)]
 
         inputs = self.inputs
+        in_place = [
+            (i, j)
+            for (i, read), (j, written) in itertools.product(enumerate(inputs), enumerate(outputs))
+            if read.ctype.startswith("Array") and read.views[0][:4] == written.views[0][:4]
+        ]
         fields = [f"{argument.ctype} in{i};" for i, argument in enumerate(inputs)]
         fields += [f"{argument.ctype} out{i};" for i, argument in enumerate(outputs)]
         source = _STRUCT.format(
@@ -104,12 +113,16 @@ class CListing(Listing):
             rereads=" ".join(
                 f"in.x[{i}] = in{i}.read(p);" for i, own in enumerate(inputs) if own.by_row
             ),
-            writes=" ".join(f"out{i}.write(p, y[{i}]);" for i in range(len(outputs))),
+            writes=" ".join(
+                f"out{j}.write(p, y[{j}], held & {1 << j});" for j in range(len(outputs))
+            ),
+            carries=" ".join(f"in.x[{i}] = y[{j}];" for i, j in in_place),
+            recalls=" ".join(f"in.x[{i}] = from.x[{i}];" for i, _ in in_place),
             combine="".join(f"k == {k} ? {own[0]} : " for k, own in enumerate(reductions)),
             neutral="".join(f"k == {k} ? {own[1]} : " for k, own in enumerate(reductions)),
             body="\n    ".join(lines),
         )
-        return Printed(source, inputs, outputs, bool(reductions))
+        return Printed(source, inputs, outputs, bool(reductions), [j for _, j in in_place])
 
 
 def _text(value: Operand) -> str:

@@ -3,7 +3,7 @@
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
-from hebelnet.backends.cuda import jobs, tiles
+from hebelnet.backends.cuda import arguments, jobs, tiles
 from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, View
 from hebelnet.backends.cuda.printing import Printed
 from hebelnet.backends.lazy import Shape
@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
 
 PANEL_BYTES = 128  # see kernels/slabs.cuh
-# With a shorter sum, a smaller tile does not repay the time that the copy engine takes to start.
-ENGINE_DEPTH_BYTES, ENGINE_AREA = 512, 64 * 32
+ENGINE_BYTES = 48 << 10  # a block that loads less does not repay the copy engine's slower start
 
 
 class Factor(NamedTuple):
@@ -41,39 +40,44 @@ def product_job(
 ) -> jobs.Job:
     depth_bytes = a.depth * ITEM_BYTES[a.view.ctype]
     groups = gpu.is_hopper and precision == "bf16"
-    usable = [
-        tile
-        for tile in tiles.usable(depth_bytes, gpu.shared_bytes, groups, gpu.has_clusters)
-        if tile.columns >= shape[2] or not f.has_reductions
-    ]
 
-    def cut(tile: tiles.Tile) -> jobs.Job:
-        slabs = tile.slabs(depth_bytes)
-        area = tile.rows * tile.columns
-        if gpu.is_hopper and (slabs * tile.slab_bytes > ENGINE_DEPTH_BYTES or area > ENGINE_AREA):
+    def usable(room: int) -> list[tiles.Tile]:
+        found = tiles.usable(depth_bytes, room, groups, gpu.has_clusters)
+        return [tile for tile in found if tile.columns >= shape[2] or not f.has_reductions]
+
+    def cut(tile: tiles.Tile, by_engine: bool = False) -> jobs.Job:
+        if by_engine:
             copy = "ByEngine"
             fields = [_boxed(a, tile.rows, tile, gpu), _boxed(b, tile.columns, tile, gpu)]
         else:
             copy, fields = "ByThreads", [_strided(a.view), _strided(b.view)]
         fields[0] = fields[0]._replace(whole=not a.k_contiguous)
-        multiplier = "ByGroups" if tile.by_groups else f"ByWarps<{precision.capitalize()}>"
-        layout = f"Tile<{', '.join(map(str, tile[:-1]))}>, {a.k_contiguous:d}, {b.k_contiguous:d}"
-        ctype = f"ProductJob<Formula, {multiplier}, {copy}, {layout}>"
-        return jobs.with_formula(ctype, [*fields, jobs.extent(shape, a.depth)], f, shape)._replace(
+        options = [
+            "ByGroups" if tile.by_groups else f"ByWarps<{precision.capitalize()}>",
+            copy,
+            f"Tile<{', '.join(map(str, tile[:-1]))}>",
+            *(f"Layout<{x.k_contiguous:d}, {arguments.strides(x.view).ctype}>" for x in (a, b)),
+        ]
+        fields.append(arguments.extent(shape, a.depth))
+        return jobs.with_formula("ProductJob", options, fields, f, shape)._replace(
             blocks=tile.blocks(shape),
-            shared_bytes=tile.shared_bytes(depth_bytes),
+            shared_bytes=tile.shared_bytes(),
             strip=tile.rows,
             factors=(a.view, b.view),
             cluster=tile.split,
-            microseconds=tile.microseconds(depth_bytes),
+            microseconds=tile.microseconds(depth_bytes, precision),
+            in_place=f.in_place,
+            registers=len(f.in_place) * tile.rows * tile.columns // tile.split // jobs.THREADS,
         )
 
-    job = cut(tiles.choose(usable, shape, depth_bytes, gpu.processors))
-    return job._replace(cuts=lambda: map(cut, usable))
+    best = tiles.choose(usable(gpu.shared_bytes), shape, depth_bytes, precision, gpu.processors)
+    job = cut(best, gpu.is_hopper and best.block_bytes(depth_bytes) > ENGINE_BYTES)
+    # The resident engine has all of a sum under way at once, and there the threads are quicker.
+    return job._replace(cuts=lambda room: map(cut, usable(room)))
 
 
 def _strided(view: View) -> Argument:
-    data = struct.pack("Qqqq", view.address, view.step_stride, *view.strides[:2])
+    data = struct.pack("Q", view.address) + arguments.strides(view).data
     return Argument("Factor", data, (view,), whole=True)
 
 
@@ -84,5 +88,5 @@ def _boxed(factor: Factor, outer: int, tile: tiles.Tile, gpu: "Gpu") -> Argument
     depth = tile.slab_bytes // item
     lines, width = (outer, depth) if factor.k_contiguous else (depth, outer)
     tensor_map = gpu.tensor_map(view, lines, min(width, PANEL_BYTES // item))
-    data = struct.pack("128sii56x", tensor_map, view.steps - 1, view.shape[0] - 1)
-    return Argument("Factor", data, (view,), whole=True)
+    data = struct.pack("128s64s", tensor_map, arguments.strides(view).data)
+    return Argument("Factor", data, (factor.view,), whole=True)

@@ -8,48 +8,44 @@ It cannot deadlock on a shared GPU. A team of one crew is a cluster, which the h
 whole; larger teams are launched cooperatively, and so start only when there is room for them all.
 """
 
+import math
 import struct
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hebelnet.backends.cuda import teams
+from hebelnet.backends.cuda import teams, waves
 from hebelnet.backends.cuda.arguments import ITEM_BYTES, View
 from hebelnet.backends.cuda.jobs import Job
 from hebelnet.backends.cuda.teams import Plan, Team
-from hebelnet.backends.cuda.waves import ALIGNMENT, Launch, padded
+from hebelnet.backends.cuda.waves import Launch, padded
 
 if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
 
-CREW = 8
+CREWS = 2, 4, 8
 MAX_ARGUMENT_BYTES = 32_000
-LONG_WAVE = 8.0  # microseconds; from here on, two blocks to a multiprocessor gain more than staying
+MAX_JOBS = 64  # or the kernel is slow to compile, and outgrows the instruction cache
+SPARE_REGISTERS = 128  # of a thread's 255
+LONG_WAVE = 6.0  # microseconds; from here on, two blocks to a multiprocessor gain more than staying
 
 _KERNEL = """\
 #include "jobs.cuh"
 {jobs}
-template <class Job> struct alignas({alignment}) Slot {{ Job job; }};
-struct Program {{
-  static constexpr int TURNS = {turns};
-  unsigned* arrivals;
-  int pitch, steps;
-  Turn turns[TURNS];
-  {fields}
-  template <class Gate>
-  DEVICE void run(const Turn& turn, int step, int block, Gate& gate) const {{
-    switch (turn.type) {{
-      {cases}
-    }}
-  }}
-}};
+struct Program {{ unsigned* arrivals; int pitch, steps; {fields} }};
 static_assert(sizeof(Program) == {size}, "Python and CUDA must lay the arguments out alike");
-extern "C" __global__ __launch_bounds__(THREADS, 2) void run(GRID_CONSTANT const Program p) {{
-  AfterLastKernel().pass();
-  run_resident<{team.crew}, {team.size}>(p);
+extern "C" __global__ __launch_bounds__(THREADS, 1) void run(GRID_CONSTANT const Program p) {{
+  AfterLastKernel<0>().pass();
+  Member<{team.crew}, {team.size}> self;
+  self.arrivals = p.arrivals + self.model * p.pitch;
+  {held}
+#pragma unroll 1
+  for (int step = 0; step < p.steps; step++) {{
+    {turns}
+  }}
+  self.pass<{last}>();
 }}
 """
-_CASE = "case {0}: jobs{0}[turn.index].job.run(step, block, gate); break;"
+_EMPTY = 'extern "C" __global__ void run() {}'
 
 
 class UnsuitedError(Exception):
@@ -61,65 +57,74 @@ def launch(jobs: Sequence[Job], steps: int, arrivals: View, gpu: "Gpu", forced: 
     models = arrivals.shape[0]
     if not gpu.has_clusters:
         raise UnsuitedError("the resident engine needs a Hopper or later GPU, and CUDA 12.3")
-    if not forced:
-        raise UnsuitedError("the resident engine is slower")
     if any(job.shape[0] % models for job in jobs):
         raise UnsuitedError("a layer computes something that the models share")
-    if not forced and (size := _changed_bytes(jobs) // models) > gpu.cache_bytes // 2:
+    if len(jobs) > MAX_JOBS or sum(len(padded(job.data)) for job in jobs) > MAX_ARGUMENT_BYTES // 2:
+        raise UnsuitedError(f"a step has {len(jobs)} parts, too many for one kernel")
+    if not forced and (size := _changed_bytes(jobs)) > gpu.cache_bytes // 2:
         raise UnsuitedError(f"a step changes {size >> 20} MiB, more than stays in the GPU's cache")
 
-    plan = min(
-        (teams.plan(jobs, models, team) for team in _teams(models, gpu.processors)),
-        key=lambda plan: plan.microseconds,
-    )
-    waves = sum(turn.then != teams.NO_BARRIER for turn in plan.turns)
-    if not forced and plan.team.crews > 1 and plan.microseconds > LONG_WAVE * waves:
+    room = gpu.most_shared_bytes
+    cuts = {id(job): list(job.cuts(room)) if job.cuts else [job] for job in jobs}
+    plans = (teams.plan(jobs, cuts, models, team) for team in _teams(models, gpu))
+    plan = min(plans, key=lambda plan: plan.microseconds)
+    barriers = sum(turn.then != teams.NO_BARRIER for turn in plan.turns)
+    if not forced and plan.microseconds > LONG_WAVE * barriers:
         raise UnsuitedError("the products are large enough to hide their launches")
-    result = _printed(plan, steps, arrivals)
-    if len(result.data) > MAX_ARGUMENT_BYTES:
-        raise UnsuitedError(f"a step has {len(jobs)} parts, too many for one kernel")
-    if gpu.blocks_at_once(result) < (result.blocks if result.together else 1):
-        raise UnsuitedError("the GPU has no room for all its blocks at once")
-    return result
+    # With all of its shared memory, a block has a multiprocessor to itself.
+    source, data = _printed(plan, steps, arrivals)
+    return Launch(source, data, models * plan.team.size, room, plan.team.crew, plan.team.crews > 1)
 
 
-def _teams(models: int, processors: int) -> list[Team]:
-    most = max(1, processors // (CREW * models))
-    return [Team(CREW, crews) for crews in sorted({1, most})]
+def _teams(models: int, gpu: "Gpu") -> list[Team]:
+    """Those that the card has room for at once; failing that, small ones that wait their turn."""
+    found = []
+    for crew in CREWS:
+        blocks = gpu.blocks_at_once(Launch(_EMPTY, b"", crew, gpu.most_shared_bytes, crew))
+        if most := blocks // (crew * models):
+            found += [Team(crew, crews) for crews in sorted({1, most})]
+    return found or [Team(CREWS[0], 1)]
 
 
 def _changed_bytes(jobs: Sequence[Job]) -> int:
     views = {view.address: view for job in jobs for view in job.writes}.values()
-    return sum(
-        view.shape[0]
-        * view.shape[1]
-        * view.shape[2]
-        * (ITEM_BYTES[view.ctype] + 2 * (view.twin > 0))
-        for view in views
-    )
+    return sum(math.prod(v.shape) * (ITEM_BYTES[v.ctype] + 2 * (v.twin > 0)) for v in views)
 
 
-def _printed(plan: Plan, steps: int, arrivals: View) -> Launch:
-    """Jobs that differ only in their arguments, as those of like layers do, share their code."""
-    types: dict[str, list[Job]] = defaultdict(list)
+def _held(plan: Plan) -> dict[int, int]:
+    """The turn, if any, whose state stays in registers, with a bit for each result no other reads.
+
+    Small tiles gain nothing, since they load their state while they wait at the barrier.
+    """
+    for i, turn in sorted(enumerate(plan.turns), key=lambda pair: -pair[1].job.registers):
+        job, others = turn.job, [t.job for t in plan.turns if t is not turn]
+        state = {j: job.writes[j] for j in job.in_place}
+        fits = 16 * len(state) < job.registers <= SPARE_REGISTERS
+        once = turn.blocks <= plan.team.size and not turn.per_crew
+        written = [view for other in others for view in other.writes]
+        if fits and once and not any(x.overlaps(y) for x in state.values() for y in written):
+            read = [view for other in others for view in other.reads if view.ctype == "float"]
+            return {i: sum(1 << j for j, x in state.items() if not any(map(x.overlaps, read)))}
+    return {}
+
+
+def _printed(plan: Plan, steps: int, arrivals: View) -> tuple[str, bytes]:
+    jobs, held = [turn.job for turn in plan.turns], _held(plan)
+    lines, barrier = [], plan.turns[-1].then
+    for i, (_, *options, then) in enumerate(plan.turns):
+        more = f", held, step + 1 < p.steps ? {held[i]} : 0" if i in held else ""
+        lines.append(f"self.take<{barrier}, {', '.join(map(str, options))}>(p.job{i}, step{more});")
+        if then != teams.NO_BARRIER:
+            lines.append(f"self.pass<{barrier}>(), self.arrive<{then}>();")
+            barrier = then
     head = struct.pack("Qii", arrivals.address, arrivals.strides[0], steps)
-    for turn in plan.turns:
-        job = turn.job
-        index = len(types[job.source])
-        types[job.source].append(job)
-        head += struct.pack("7i", list(types).index(job.source), index, *turn[1:])
-    jobs = [job for own in types.values() for job in own]
     data = b"".join(map(padded, (head, *(job.data for job in jobs))))
     source = _KERNEL.format(
-        jobs="\n".join(f"namespace n{i} {{\n{text}\n}}" for i, text in enumerate(types)),
-        fields="\n  ".join(
-            f"Slot<n{i}::Job> jobs{i}[{len(own)}];" for i, own in enumerate(types.values())
-        ),
-        cases="\n      ".join(map(_CASE.format, range(len(types)))),
-        alignment=ALIGNMENT,
-        turns=len(jobs),
+        **waves.declarations(jobs),
         size=len(data),
         team=plan.team,
+        held="".join(f"n{i}::Job::Held held;" for i in held),
+        turns="\n    ".join(lines),
+        last=barrier,
     )
-    blocks, shared_bytes = arrivals.shape[0] * plan.team.size, max(j.shared_bytes for j in jobs)
-    return Launch(source, data, blocks, shared_bytes, plan.team.crew, plan.team.crews > 1)
+    return source, data

@@ -12,10 +12,10 @@ import numpy as np
 
 from hebelnet.backends.cuda.arguments import View
 from hebelnet.backends.cuda.jobs import Job
-from hebelnet.backends.cuda.waves import in_waves, uses
+from hebelnet.backends.cuda.waves import in_waves, settled, uses
 
-NO_BARRIER, CREW, TEAM = range(3)  # as in kernels/resident.cuh
-BARRIER_MICROSECONDS = {NO_BARRIER: 0.0, CREW: 0.6, TEAM: 1.1}
+NO_BARRIER, CREW, TEAM = "NO_BARRIER", "CREW", "TEAM"
+BARRIER_MICROSECONDS = {NO_BARRIER: 0.0, CREW: 0.5, TEAM: 1.0}
 STRIP = 16  # a band is a multiple of so many rows
 
 
@@ -29,14 +29,14 @@ class Team(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """See kernels/resident.cuh."""
+    """A job, and the arguments of `take` in kernels/resident.cuh."""
 
     job: Job
     blocks: int
     per_crew: int
     shift: int = 0
     settled: int = 0
-    then: int = NO_BARRIER
+    then: str = NO_BARRIER
 
 
 class Plan(NamedTuple):
@@ -45,38 +45,40 @@ class Plan(NamedTuple):
     microseconds: float  # for a step, roughly
 
 
-def plan(jobs: Sequence[Job], models: int, team: Team) -> Plan:
+def plan(jobs: Sequence[Job], cuts: dict[int, list[Job]], models: int, team: Team) -> Plan:
+    """`cuts` has the ways to cut each job, by its id."""
     # Each job goes as late as it can, which leaves all the updates for the end.
     waves = in_waves(reversed(jobs), lambda _: True)[::-1]
+    whole_team = TEAM if team.crews > 1 else CREW
     turns: list[Turn] = []
     unmet: list[Turn] = []  # those since the team last met
     total = 0.0
     for wave in waves:
-        dealt, time = _fastest(wave, models, team, banded=False)
+        own = [cuts[id(job)] for job in wave]
+        dealt, time = _fastest(own, models, team, banded=False)
         if team.crews > 1:
-            in_bands, banded_time = _fastest(wave, models, team, banded=True)
+            in_bands, banded_time = _fastest(own, models, team, banded=True)
             if banded_time <= time + BARRIER_MICROSECONDS[TEAM] - BARRIER_MICROSECONDS[CREW]:
                 dealt, time = in_bands, banded_time
         if turns:
             local = all(_stays_in_band(a, b) for a in unmet for b in dealt)
-            turns[-1] = turns[-1]._replace(then=CREW if local else TEAM)
+            turns[-1] = turns[-1]._replace(then=CREW if local else whole_team)
             unmet = unmet if local else []
         turns, unmet, total = turns + dealt, unmet + dealt, total + time
-    turns[-1] = turns[-1]._replace(then=TEAM)
-    turns = [
-        turn._replace(settled=_settled(turn.job, turns[i:] + turns[:i]))
-        for i, turn in enumerate(turns)
-    ]
-    barriers = [min(turn.then, CREW) if team.crews == 1 else turn.then for turn in turns]
-    return Plan(team, turns, total + sum(BARRIER_MICROSECONDS[kind] for kind in barriers))
+    turns[-1] = turns[-1]._replace(then=whole_team)
+    for i, turn in enumerate(turns):
+        turns[i] = turn._replace(settled=_settled(turn, turns[i:] + turns[:i], whole_team))
+    return Plan(team, turns, total + sum(BARRIER_MICROSECONDS[turn.then] for turn in turns))
 
 
-def _fastest(wave: list[Job], models: int, team: Team, banded: bool) -> tuple[list[Turn], float]:
+def _fastest(
+    wave: list[list[Job]], models: int, team: Team, banded: bool
+) -> tuple[list[Turn], float]:
     """The cuts of a wave's jobs with which the busiest block is done first, and its time.
 
     For each limit on the time of a block, every job takes the least wasteful cut that keeps it.
     """
-    options = [_options(job, models, team, banded) for job in wave]
+    options = [_options(cuts, models, team, banded) for cuts in wave]
     if not all(options):
         return [], np.inf
     blocks = team.crew if banded else team.size
@@ -93,10 +95,10 @@ def _fastest(wave: list[Job], models: int, team: Team, banded: bool) -> tuple[li
     return min(deals, key=lambda deal: deal[1])
 
 
-def _options(job: Job, models: int, team: Team, banded: bool) -> list[Turn]:
-    own_models, rows = job.shape[0] // models, job.shape[1]
+def _options(cuts: list[Job], models: int, team: Team, banded: bool) -> list[Turn]:
+    own_models, rows = cuts[0].shape[0] // models, cuts[0].shape[1]
     band, options = _band(rows, team), []
-    for cut in _cuts(job):
+    for cut in cuts:
         blocks = cut.blocks // models
         if cut.cluster not in (1, team.crew):
             continue
@@ -107,23 +109,21 @@ def _options(job: Job, models: int, team: Team, banded: bool) -> list[Turn]:
     return options
 
 
-def _cuts(job: Job) -> list[Job]:
-    return list(job.cuts()) or [job]
-
-
 def _band(rows: int, team: Team) -> int:
     return -(-rows // (STRIP * team.crews)) * STRIP
 
 
 def _deal(turns: list[Turn], blocks: int) -> tuple[list[Turn], float]:
-    """Each job goes on round the blocks where the last one stopped."""
-    dealt, busy, shift = [], np.zeros(blocks), 0
+    """Each job goes round the blocks, from the one where that leaves the busiest least to do."""
+    dealt, busy = [], np.zeros(blocks)
     for turn in sorted(turns, key=lambda turn: (-turn.job.cluster, -turn.job.microseconds)):
-        count = turn.per_crew or turn.blocks
-        busy += turn.job.microseconds * (count // blocks)
-        busy[(shift + np.arange(count % blocks)) % blocks] += turn.job.microseconds
-        dealt.append(turn._replace(shift=shift))
-        shift = (shift + count) % blocks
+        rounds, rest = divmod(turn.per_crew or turn.blocks, blocks)
+        shifts = np.arange(0, blocks, turn.job.cluster)
+        takers = (shifts[:, None] + np.arange(rest)) % blocks
+        best = busy[takers].max(axis=1, initial=0).argmin()
+        busy += rounds * turn.job.microseconds
+        busy[takers[best]] += turn.job.microseconds
+        dealt.append(turn._replace(shift=int(shifts[best])))
     return dealt, float(busy.max())
 
 
@@ -139,13 +139,14 @@ def _stays_in_band(a: Turn, b: Turn) -> bool:
     )
 
 
-def _settled(job: Job, before: list[Turn]) -> int:
-    """A bit for each factor that was complete already at a team barrier before the last barrier."""
+def _settled(turn: Turn, before: list[Turn], whole_team: str) -> int:
+    """What the job may read before it passes the last barrier, as `Reads` in kernels/ptx.cuh."""
     recent: list[View] = []
     barriers = 0
-    for turn in reversed(before):
-        barriers += turn.then != NO_BARRIER
-        if barriers > 1 and turn.then == TEAM:
+    for other in reversed(before):
+        barriers += other.then != NO_BARRIER
+        if barriers > 1 and other.then == whole_team:
             break
-        recent += turn.job.writes
-    return sum(1 << i for i, x in enumerate(job.factors) if not any(map(x.overlaps, recent)))
+        if barriers < 2 or not _stays_in_band(other, turn):
+            recent += other.job.writes
+    return settled(turn.job, recent)

@@ -8,6 +8,8 @@ from hebelnet.backends.lazy import Shape
 WARPS = 8
 BARRIER_BYTES = 1024
 SPLITS = 2, 4, 8
+MAX_STAGES = 8
+AREA_PER_MICROSECOND = {"bf16": 18_000, "tf32": 10_000, "fp32": 4_000}  # in a slab of 256 bytes
 
 
 class Tile(NamedTuple):
@@ -18,7 +20,7 @@ class Tile(NamedTuple):
     warps_down: int
     warps_across: int
     slab_bytes: int  # how far along the sum one stage of shared memory goes
-    stages: int
+    stages: int = 2
     split: int = 1  # the blocks, a cluster, that share the sum
     by_groups: bool = False  # see kernels/multipliers.cuh
 
@@ -28,48 +30,60 @@ class Tile(NamedTuple):
     def slabs(self, depth_bytes: int) -> int:
         return -(-depth_bytes // (self.slab_bytes * self.split))
 
-    def microseconds(self, depth_bytes: int) -> float:
-        """What a block takes: to start, to load and multiply, and to apply a formula.
+    def block_bytes(self, depth_bytes: int) -> int:
+        return self.slabs(depth_bytes) * (self.rows + self.columns) * self.slab_bytes
 
-        The rates are a rough fit to timings of every tile on an H100.
+    def microseconds(self, depth_bytes: int, precision: str) -> float:
+        """What a block takes: to start, to load and multiply, to meet, and to apply a formula.
+
+        The rates are a least-squares fit to timings of the tiles on an H100.
         """
         area, edge = self.rows * self.columns, self.rows + self.columns
-        slabs = self.slabs(depth_bytes)
-        work = edge / 450 if self.by_groups else edge / 700 + area / 14_000
-        each_slab = 0.06 + self.slab_bytes / 256 * work
-        meeting = 0.7 + self._sum_bytes() / 60_000 if self.split > 1 else 0
-        return 0.4 + slabs * each_slab + meeting + area / self.split / 4000
+        multiplying = 0 if self.by_groups else area / AREA_PER_MICROSECOND[precision]
+        each_slab = 0.035 + self.slab_bytes / 256 * (edge / 330 + multiplying)
+        meeting = 0.6 + self._sum_bytes() / 26_000 if self.split > 1 else 0
+        return 0.55 + self.slabs(depth_bytes) * each_slab + meeting + area / self.split / 4000
 
-    def shared_bytes(self, depth_bytes: int) -> int:
+    def shared_bytes(self) -> int:
         """As laid out in kernels/product.cuh."""
-        slabs = min(self.stages, self.slabs(depth_bytes))
-        factors = slabs * (self.rows + self.columns) * self.slab_bytes
+        factors = self.stages * (self.rows + self.columns) * self.slab_bytes
         return BARRIER_BYTES + max(factors, self._sum_bytes())
 
+    def fitted(self, depth_bytes: int, room: int) -> "Tile":
+        """With slabs no longer than the sum needs, and as many stages as it can use."""
+        slab = self.slab_bytes
+        while slab >= 2 * max(depth_bytes, 128, 32 * self._parts()):
+            slab //= 2
+        tile = self._replace(slab_bytes=slab)
+        most = (room - BARRIER_BYTES) // ((self.rows + self.columns) * slab)
+        return tile._replace(stages=min(tile.slabs(depth_bytes), MAX_STAGES, max(2, most)))
+
+    def _parts(self) -> int:
+        return WARPS // (self.warps_down * self.warps_across)
+
     def _sum_bytes(self) -> int:
-        parts = WARPS // (self.warps_down * self.warps_across)
-        return 4 * parts * self.rows * (self.columns + 8)
+        return 4 * self._parts() * self.rows * (self.columns + 8)
 
 
 WARP_TILES = (
-    Tile(16, 16, 1, 1, 512, 4),
-    Tile(16, 32, 1, 2, 512, 4),
-    Tile(16, 64, 1, 4, 512, 2),
-    Tile(32, 32, 2, 1, 256, 5),
-    Tile(64, 32, 2, 1, 256, 4),
-    Tile(32, 64, 1, 2, 256, 4),
-    Tile(16, 128, 1, 4, 256, 2),
-    Tile(64, 64, 2, 2, 256, 3),
-    Tile(128, 64, 4, 2, 128, 4),
-    Tile(128, 128, 2, 4, 128, 3),
+    Tile(16, 16, 1, 1, 512),
+    Tile(16, 32, 1, 2, 512),
+    Tile(16, 64, 1, 4, 512),
+    Tile(32, 32, 2, 1, 256),
+    Tile(64, 32, 2, 1, 256),
+    Tile(32, 64, 1, 2, 256),
+    Tile(16, 128, 1, 4, 256),
+    Tile(64, 64, 2, 2, 256),
+    Tile(128, 64, 4, 2, 128),
+    Tile(128, 128, 2, 4, 128),
 )
 GROUP_TILES = (
-    Tile(64, 32, 4, 1, 256, 4, by_groups=True),
-    Tile(64, 64, 4, 1, 256, 3, by_groups=True),
-    Tile(128, 32, 8, 1, 128, 5, by_groups=True),
-    Tile(128, 64, 8, 1, 128, 4, by_groups=True),
-    Tile(64, 128, 4, 2, 128, 4, by_groups=True),
-    Tile(128, 128, 8, 1, 128, 3, by_groups=True),
+    Tile(64, 32, 4, 1, 256, by_groups=True),
+    Tile(64, 64, 4, 1, 256, by_groups=True),
+    Tile(128, 32, 8, 1, 128, by_groups=True),
+    Tile(128, 64, 8, 1, 128, by_groups=True),
+    Tile(64, 128, 4, 2, 128, by_groups=True),
+    Tile(128, 128, 8, 1, 128, by_groups=True),
 )
 WIDEST = max(tile.columns for tile in WARP_TILES)
 
@@ -78,23 +92,22 @@ def usable(depth_bytes: int, room: int, groups: bool, clusters: bool) -> Iterato
     """The tiles for a sum of that length, each within `room` bytes of shared memory."""
     for whole in WARP_TILES + GROUP_TILES * groups:
         for split in (1, *SPLITS * clusters):
-            tile = whole._replace(split=split)
-            while tile.stages > 2 and tile.shared_bytes(depth_bytes) > room:
-                tile = tile._replace(stages=tile.stages - 1)
-            if split == 1 or depth_bytes > tile.slab_bytes * (split - 1):
-                yield tile
+            if split == 1 or depth_bytes > whole.slab_bytes * (split - 1):
+                yield whole._replace(split=split).fitted(depth_bytes, room)
 
 
-def choose(tiles: Iterable[Tile], shape: Shape, depth_bytes: int, processors: int) -> Tile:
+def choose(
+    tiles: Iterable[Tile], shape: Shape, depth_bytes: int, precision: str, processors: int
+) -> Tile:
     """The tile with which the busiest multiprocessor is done first.
 
     Large tiles load each factor fewer times, and small ones keep more multiprocessors at work.
     """
 
     def cost(tile: Tile) -> float:
-        rounds = -(-tile.blocks(shape) // processors)
-        # The largest tile's long last stage is hidden only if other blocks follow it.
-        idle = tile.rows * tile.columns > 128 * 64 and rounds < 3
-        return rounds * tile.microseconds(depth_bytes) * (1.3 if idle else 1)
+        # Large clusters do not pack evenly into the card's groups of multiprocessors.
+        rounds = -(-tile.blocks(shape) // (processors * 10 // 11 if tile.split > 2 else processors))
+        overlapped = 1 + 0.73 * (rounds - 1)  # two blocks at a time hide each other's waits
+        return overlapped * tile.microseconds(depth_bytes, precision)
 
     return min(tiles, key=cost)

@@ -6,12 +6,14 @@ whose blocks are shared out among its jobs. That is how a layer's update comes t
 backward product of the layer below, and never before the product that reads its old weights.
 """
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from hebelnet.backends.cuda import arguments
 from hebelnet.backends.cuda.arguments import View
 from hebelnet.backends.cuda.jobs import Job
 
@@ -22,15 +24,21 @@ ALIGNMENT = 64  # of each job's arguments: a tensor map needs it
 _KERNEL = """\
 #include "jobs.cuh"
 {jobs}
-struct Wave {{ int step, starts[15]; {fields} }};
+struct Wave {{ int step, backwards, starts[14]; {fields} }};
 static_assert(sizeof(Wave) == {size}, "Python and CUDA must lay the arguments out alike");
 extern "C" __global__ __launch_bounds__(THREADS, 2) void run(GRID_CONSTANT const Wave w) {{
-  AfterLastKernel gate;
-  int block = blockIdx.x;
+  unsigned block = blockIdx.x, model = 0;
+  if ({by_model:d}) {{
+    if (w.backwards) block = gridDim.x - 1 - block;
+    model = block / w.starts[{count}], block %= w.starts[{count}];
+  }}
   {calls}
 }}
 """
-_CALL = "if (block < w.starts[{0} + 1]) w.job{0}.run(w.step, block - w.starts[{0}], gate);"
+_CALL = """if (int first = w.starts[{0}], end = w.starts[{0} + 1]; block < end) {{
+    AfterLastKernel<{1}> gate;
+    w.job{0}.run(w.step, model * (end - first) + block - first, gate);
+  }}"""
 
 
 class Launch(NamedTuple):
@@ -45,8 +53,15 @@ class Launch(NamedTuple):
         return self._replace(data=struct.pack("i", step) + self.data[4:])
 
 
-def launches(jobs: Iterable[Job]) -> list[Launch]:
-    return [_merged(wave) for wave in in_waves(jobs, _has_room)]
+def launches(jobs: Iterable[Job], repeated: bool = False) -> list[Launch]:
+    """Work that is `repeated` is compiled for its own sizes and its own order."""
+    waves = in_waves(jobs, _has_room)
+    if not repeated:
+        plain = (_merged(wave, None) for wave in waves)
+        return [own._replace(source=arguments.for_any_size(own.source)) for own in plain]
+    # Every other wave takes a stack's models in reverse, to start on those still in the cache.
+    befores = [None, *([view for job in wave for view in job.writes] for wave in waves)]
+    return [_merged(wave, befores[i], backwards=i % 2 == 1) for i, wave in enumerate(waves)]
 
 
 def in_waves(jobs: Iterable[Job], has_room: Callable[[list[Job]], bool]) -> list[list[Job]]:
@@ -76,8 +91,25 @@ def uses(job: Job) -> list[tuple[View, bool]]:
     return [(view, False) for view in job.reads] + [(view, True) for view in job.writes]
 
 
+def settled(job: Job, changing: Sequence[View]) -> int:
+    """Which of the job's reads avoid these arrays, as `Reads` in kernels/ptx.cuh."""
+    inputs = [x for x in job.reads if not any(x is factor for factor in job.factors)]
+    groups = {1: job.factors[:1], 2: job.factors[1:], 4: inputs}
+    return sum(
+        bit for bit, own in groups.items() if not any(x.overlaps(y) for x in own for y in changing)
+    )
+
+
 def padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % ALIGNMENT)
+
+
+def declarations(jobs: Sequence[Job]) -> dict[str, str]:
+    """The types of a kernel's jobs, and their fields in its argument."""
+    return {
+        "jobs": "\n".join(f"namespace n{i} {{\n{job.source}\n}}" for i, job in enumerate(jobs)),
+        "fields": " ".join(f"alignas({ALIGNMENT}) n{i}::Job job{i};" for i in range(len(jobs))),
+    }
 
 
 def _has_room(jobs: Sequence[Job]) -> bool:
@@ -86,16 +118,22 @@ def _has_room(jobs: Sequence[Job]) -> bool:
     return len(jobs) <= MAX_JOBS and size <= MAX_ARGUMENT_BYTES and len(clusters) <= 1
 
 
-def _merged(jobs: Sequence[Job]) -> Launch:
+def _merged(jobs: Sequence[Job], before: Sequence[View] | None, backwards: bool = False) -> Launch:
+    """`before` is what the last kernel writes, if that is known."""
     jobs = sorted(jobs, key=lambda job: -job.cluster)  # so that each starts at a whole cluster
-    places, cluster = range(len(jobs)), jobs[0].cluster
+    cluster, models = jobs[0].cluster, math.gcd(*(job.shape[0] for job in jobs))
+    # A model's blocks of all the jobs run side by side, since they read much the same.
+    models = models if cluster == 1 else 1
+    early = [0 if before is None else settled(job, before) for job in jobs]
     source = _KERNEL.format(
-        jobs="\n".join(f"namespace n{i} {{\n{job.source}\n}}" for i, job in enumerate(jobs)),
-        fields=" ".join(f"alignas({ALIGNMENT}) n{i}::Job job{i};" for i in places),
+        **declarations(jobs),
         size=ALIGNMENT + sum(len(padded(job.data)) for job in jobs),
-        calls=" else\n  ".join(map(_CALL.format, places)),
+        by_model=models > 1,
+        count=len(jobs),
+        calls=" else ".join(map(_CALL.format, range(len(jobs)), early)),
     )
-    starts = list(accumulate((job.blocks for job in jobs), initial=0))
-    parts = struct.pack(f"4x{len(starts)}i", *starts), *(job.data for job in jobs)
-    blocks, shared_bytes = starts[-1] + -starts[-1] % cluster, max(j.shared_bytes for j in jobs)
-    return Launch(source, b"".join(map(padded, parts)), blocks, shared_bytes, cluster)
+    starts = list(accumulate((job.blocks // models for job in jobs), initial=0))
+    parts = struct.pack(f"4xi{len(starts)}i", backwards, *starts), *(job.data for job in jobs)
+    blocks, shared_bytes = models * starts[-1], max(job.shared_bytes for job in jobs)
+    data = b"".join(map(padded, parts))
+    return Launch(source, data, blocks + -blocks % cluster, shared_bytes, cluster)

@@ -31,12 +31,13 @@ class PaperGpu:
     """Stands in for a GPU, and only writes down what is launched."""
 
     index, processors, shared_bytes, cache_bytes = 0, 132, 115_712, 50 << 20
-    cublas = SimpleNamespace(multiply=lambda *_: None)
+    most_shared_bytes = 232_448
     active = contextlib.nullcontext
     empty, array = staticmethod(np.zeros), staticmethod(np.ascontiguousarray)
 
     def __init__(self, capability):
         self.capability, self.launches = capability, []
+        self.cublas = SimpleNamespace(multiply=lambda *_: None)
         self.is_hopper = self.has_clusters = capability == 90
 
     def tensor_map(self, *_):
@@ -61,7 +62,10 @@ class PaperGpu:
         return 1 << 36
 
     def blocks_at_once(self, launch):
-        return 2 * self.processors
+        return {2: 132, 4: 120, 8: 120}[launch.cluster]
+
+    def recorded(self):
+        return len(self.launches)
 
     def record(self, work):
         return work

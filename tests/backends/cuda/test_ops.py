@@ -55,7 +55,7 @@ def copying(request, monkeypatch):
 
     if request.param == "ampere":
         monkeypatch.setattr(load_cuda(), "Gpu", Ampere)
-    monkeypatch.setattr(products, "ENGINE_DEPTH_BYTES", 0)
+    monkeypatch.setattr(products, "ENGINE_BYTES", 0)
 
 
 def only(tile, monkeypatch):

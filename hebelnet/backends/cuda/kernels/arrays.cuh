@@ -10,9 +10,31 @@ struct Place {
   int step, model, row, column, valid;
 };
 
+// Sizes come in two forms with one layout. A training step is compiled for its own sizes, since
+// small jobs would otherwise spend most of their time on index arithmetic.
 struct Extent {
   int models, rows, columns;
   int depth;  // the length of the sum, in a product or a sum of rows
+};
+
+template <int MODELS, int ROWS, int COLUMNS, int DEPTH>
+struct KnownExtent {
+  static constexpr int models = MODELS, rows = ROWS, columns = COLUMNS, depth = DEPTH;
+  Extent unused;
+};
+
+// In elements, and 0 along an axis that broadcasts. A batch lies `step` further on at each step.
+struct Strides {
+  static constexpr long long step = 0;
+  long long model;
+  int row, column;
+};
+
+template <long long STEP, long long MODEL, int ROW, int COLUMN>
+struct KnownStrides {
+  static constexpr long long step = STEP, model = MODEL;
+  static constexpr int row = ROW, column = COLUMN;
+  Strides unused;
 };
 
 enum Access {
@@ -58,21 +80,17 @@ DEVICE void store_passing(float* to, Quad q) {
   __stcs((float4*)to, make_float4(q.v[0], q.v[1], q.v[2], q.v[3]));
 }
 
-// Strides are in elements, and 0 along an axis that broadcasts. An array that MOVES is another
-// part of a table at each step.
-template <class T, Access ACCESS, bool MOVES>
+template <class T, Access ACCESS, class S>
 struct Array {
   static constexpr bool QUADS = ACCESS == ALIGNED || ACCESS == PASSING;
   T* data;
-  long long step_stride, model_stride;
-  int row_stride, column_stride;
+  S strides;
 
   DEVICE long long offset(Place p) const {
-    long long at = p.model * model_stride;
-    if (MOVES) at += p.step * step_stride;
-    if (ACCESS != PER_MODEL) at += (long long)p.row * row_stride;
+    long long at = p.step * strides.step + p.model * strides.model;
+    if (ACCESS != PER_MODEL) at += (long long)p.row * strides.row;
     if (QUADS) at += p.column;
-    if (ACCESS == STRIDED) at += (long long)p.column * column_stride;
+    if (ACCESS == STRIDED) at += (long long)p.column * strides.column;
     return at;
   }
 
@@ -86,7 +104,7 @@ struct Array {
     if (ACCESS == STRIDED) {
 #pragma unroll
       for (int i = 1; i < 4; i++)
-        if (i < p.valid) q.v[i] = widen(from[(long long)i * column_stride]);
+        if (i < p.valid) q.v[i] = widen(from[(long long)i * strides.column]);
     }
     return q;
   }
@@ -102,11 +120,14 @@ struct Array {
     } else {
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        if (i < p.valid) put(to + (long long)i * (QUADS ? 1 : column_stride), q.v[i]);
+        if (i < p.valid) put(to + (long long)i * (QUADS ? 1 : strides.column), q.v[i]);
     }
   }
 
-  DEVICE void write(Place p, Quad q) const { write_to(data, p, q); }
+  // If `held`, the job keeps the values in registers, and memory need not have them yet.
+  DEVICE void write(Place p, Quad q, bool held = false) const {
+    if (!held) write_to(data, p, q);
+  }
 };
 
 // A float array with a bf16 copy of the same layout, for products to read.
@@ -115,8 +136,8 @@ struct Twinned {
   Wide wide;
   bf16* narrow;
 
-  DEVICE void write(Place p, Quad q) const {
-    wide.write(p, q);
+  DEVICE void write(Place p, Quad q, bool held) const {
+    wide.write(p, q, held);
     wide.write_to(narrow, p, q);
   }
 };

@@ -3,7 +3,8 @@
 //   Inputs read(Place)                      its arguments, a quad of each
 //   reread(inputs, Place)                   those of them that differ from row to row
 //   apply(inputs, i, z, row, term, y)       its results y, for column i of the quad
-//   write(Place, Quad y[OUTPUTS])
+//   write(Place, Quad y[OUTPUTS], held)     `held` has a bit for each result not to be stored
+//   carry(inputs, y), recall(to, from)      copy the arguments that it updates in place
 //   combine(k, a, b), neutral(k)            the operation of row reduction k
 //
 // z is the value of the product or sum that the formula is fused with. apply takes the finished
@@ -46,8 +47,7 @@ struct Evaluation {
     row[k] = partial;
   }
 
-  DEVICE void finish(const F& f, const Inputs& in, Quad z, Place p) const {
-    Quad results[F::OUTPUTS];
+  DEVICE void compute(Quad (&results)[F::OUTPUTS], const Inputs& in, Quad z) const {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       float term[F::REDUCTIONS + 1], y[F::OUTPUTS];
@@ -55,6 +55,11 @@ struct Evaluation {
 #pragma unroll
       for (int j = 0; j < F::OUTPUTS; j++) results[j].v[i] = y[j];
     }
-    f.write(p, results);
+  }
+
+  DEVICE void finish(const F& f, const Inputs& in, Quad z, Place p) const {
+    Quad results[F::OUTPUTS];
+    compute(results, in, z);
+    f.write(p, results, 0);
   }
 };

@@ -105,7 +105,7 @@ DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 #define FIRST_64 \
   FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
            ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FACTORS "l"(a), "l"(b), "n"(int(!A_K_CONTIGUOUS)), "n"(int(!B_K_CONTIGUOUS))
+#define OPERANDS "l"(a), "l"(b), "n"(int(!A_K_CONTIGUOUS)), "n"(int(!B_K_CONTIGUOUS))
 
 // Starts c (64 x 16 ACROSS) += a (64 x 16) b in bf16, across four warps with 16 rows each.
 template <bool A_K_CONTIGUOUS, bool B_K_CONTIGUOUS, int ACROSS>
@@ -115,17 +115,17 @@ DEVICE void group_mma(float (&c)[ACROSS][2][4], unsigned long long a, unsigned l
     asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
                  "{" FIRST_16 "}, %16, %17, 1, 1, 1, %18, %19;"
                  : SUMS_16(0)
-                 : FACTORS);
+                 : OPERANDS);
   if constexpr (ACROSS == 4)
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
                  "{" FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35;"
                  : SUMS_16(0), SUMS_16(2)
-                 : FACTORS);
+                 : OPERANDS);
   if constexpr (ACROSS == 8)
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 "
                  "{" FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67;"
                  : SUMS_16(0), SUMS_16(2), SUMS_16(4), SUMS_16(6)
-                 : FACTORS);
+                 : OPERANDS);
 }
 
 #endif

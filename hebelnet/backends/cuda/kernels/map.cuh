@@ -1,17 +1,17 @@
 // Jobs without a matrix product. A job is a struct whose `run` does one block's part of one step;
 // several share a launch (see waves.py). No job uses atomics, so runs repeat exactly.
 
-DEVICE int parts(int n, int size) { return (n + size - 1) / size; }
+constexpr DEVICE int parts(int n, int size) { return (n + size - 1) / size; }
 
 // Element by element: each thread takes QUADS quads, and starts all its loads before it uses one.
 // No block reaches across strips, which are `extent.depth` rows high.
-template <class F, int QUADS>
+template <class F, class E, int QUADS>
 struct MapJob {
-  Extent extent;
+  E extent;
   F f;
 
   template <class Gate>
-  DEVICE void run(int step, int block, Gate& gate) const {
+  DEVICE void run(int step, unsigned block, Gate& gate) const {
     unsigned across = parts(extent.columns, 4), strips = parts(extent.rows, extent.depth);
     unsigned blocks = parts(across * extent.depth, THREADS * QUADS), strip = block / blocks;
     int model = strip / strips, top = strip % strips * extent.depth;
@@ -33,13 +33,13 @@ struct MapJob {
 };
 
 // A formula with row reductions: a warp goes over its row once for each, and once for the results.
-template <class F>
+template <class F, class E>
 struct RowMapJob {
-  Extent extent;
+  E extent;
   F f;
 
   template <class Gate>
-  DEVICE void run(int step, int block, Gate& gate) const {
+  DEVICE void run(int step, unsigned block, Gate& gate) const {
     int strips = parts(extent.rows, WARPS), first = thread() % 32 * 4;
     int model = block / strips, row = block % strips * WARPS + thread() / 32;
     gate.pass();
@@ -67,58 +67,61 @@ DEVICE void add_across_lanes(Quad& sum, int nearest) {
     for (int i = 0; i < 4; i++) sum.v[i] += __shfl_xor_sync(0xffffffffu, sum.v[i], distance);
 }
 
-// The formula of z = the sum over rows of a * b. A block takes 32 columns, 32 rows at a time.
-template <class F, class A, class B>
+// The formula of z = the sum over rows of a * b. A block takes LANES quads of columns.
+template <class F, class E, class A, class B, int LANES>
 struct RowSumJob {
-  Extent extent;
+  E extent;
   A a;
   B b;
   F f;
 
   template <class Gate>
-  DEVICE void run(int step, int block, Gate& gate) const {
-    int across = parts(extent.columns, 32), column = block % across * 32 + thread() % 8 * 4;
-    Place p = {step, block / across, 0, column, extent.columns - column};
-    bool finishes = thread() < 8 && p.valid > 0;
+  DEVICE void run(int step, unsigned block, Gate& gate) const {
+    int across = parts(extent.columns, 4 * LANES);
+    int column = (block % across * LANES + thread() % LANES) * 4;
+    Place p = {step, int(block / across), 0, column, extent.columns - column};
+    bool finishes = thread() < LANES && p.valid > 0;
     typename F::Inputs inputs;
-    gate.pass();
+    if (!gate.has_settled(INPUTS)) gate.pass();
     if (finishes) inputs = f.read(p);
+    gate.pass();
 
     Quad sum = same(0);
     if (p.valid > 0) {
 #pragma unroll 8
-      for (int row = thread() / 8; row < extent.depth; row += THREADS / 8) {
-        Place from = {step, p.model, row, column, p.valid};
+      for (int top = 0; top < extent.depth; top += THREADS / LANES) {
+        int row = top + thread() / LANES;
+        Place from = {step, p.model, min(row, extent.depth - 1), column, p.valid};
         Quad x = a.read(from), y = b.read(from);
 #pragma unroll
-        for (int i = 0; i < 4; i++) sum.v[i] += x.v[i] * y.v[i];
+        for (int i = 0; i < 4; i++) sum.v[i] += row < extent.depth ? x.v[i] * y.v[i] : 0;
       }
     }
-    add_across_lanes(sum, 8);
+    add_across_lanes(sum, LANES);
     Quad* by_warp = (Quad*)(shared_bytes + BARRIER_BYTES);
-    if (thread() % 32 < 8) by_warp[thread() / 32 * 8 + thread() % 8] = sum;
+    if (thread() % 32 < LANES) by_warp[thread() / 32 * LANES + thread() % LANES] = sum;
     __syncthreads();
     if (!finishes) return;
     for (int warp = 1; warp < WARPS; warp++)
 #pragma unroll
-      for (int i = 0; i < 4; i++) sum.v[i] += by_warp[warp * 8 + thread()].v[i];
+      for (int i = 0; i < 4; i++) sum.v[i] += by_warp[warp * LANES + thread()].v[i];
     Evaluation<F>().finish(f, inputs, sum, p);
   }
 };
 
 // Ops.add_rows. To do without atomics, a warp owns a quad of the result and looks for its rows.
-template <class Values, class Index, class Out>
+template <class E, class Values, class Index, class Out>
 struct AddRowsJob {
-  Extent extent;
+  E extent;
   Values values;
   Index index;
   Out out;
 
   template <class Gate>
-  DEVICE void run(int step, int block, Gate& gate) const {
+  DEVICE void run(int step, unsigned block, Gate& gate) const {
     int across = parts(extent.columns, 4), blocks = parts(across * extent.rows, WARPS);
     int quad = block % blocks * WARPS + thread() / 32, column = quad % across * 4;
-    Place p = {step, block / blocks, quad / across, column, extent.columns - column};
+    Place p = {step, int(block / blocks), quad / across, column, extent.columns - column};
     gate.pass();
     if (p.row >= extent.rows) return;
     Quad sum = same(0);

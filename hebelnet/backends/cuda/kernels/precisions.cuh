@@ -24,7 +24,7 @@ struct Tf32 {
   static DEVICE Fragment prepare(const unsigned (&r)[4]) {
     Fragment rounded;
 #pragma unroll
-    for (int i = 0; i < 4; i++) rounded.r[i] = round_to_tf32(__uint_as_float(r[i]));
+    for (int i = 0; i < 4; i++) rounded.r[i] = nudge_for_tf32(__uint_as_float(r[i]));
     return rounded;
   }
   static DEVICE void multiply(float (&c)[2][4], const Fragment& a, const Fragment& b) {
@@ -41,10 +41,12 @@ struct Fp32 {
     Tf32::Fragment high, low;
   };
   static DEVICE Fragment prepare(const unsigned (&r)[4]) {
-    Fragment split = {Tf32::prepare(r)};
+    Fragment split;
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-      split.low.r[i] = round_to_tf32(__uint_as_float(r[i]) - __uint_as_float(split.high.r[i]));
+    for (int i = 0; i < 4; i++) {
+      split.high.r[i] = r[i] + 0x1000 & ~0x1fff;  // the nearest tf32
+      split.low.r[i] = nudge_for_tf32(__uint_as_float(r[i]) - __uint_as_float(split.high.r[i]));
+    }
     return split;
   }
   static DEVICE void multiply(float (&c)[2][4], const Fragment& a, const Fragment& b) {

@@ -7,100 +7,163 @@
 
 #if __CUDA_ARCH__ >= 800
 
-template <class F, class Multiplier, class Copy, class T, bool A_K_CONTIGUOUS, bool B_K_CONTIGUOUS>
+// How the factors lie in memory.
+template <bool K_CONTIGUOUS_, class Strides_>
+struct Layout {
+  static constexpr bool K_CONTIGUOUS = K_CONTIGUOUS_;
+  using Strides = Strides_;
+};
+
+template <class F, class E, class Multiplier, class Copy, class T, class LayoutA, class LayoutB>
 struct ProductJob {
-  using A = Slab<typename Multiplier::Precision, T::ROWS, T::SLAB_BYTES, A_K_CONTIGUOUS>;
-  using B = Slab<typename Multiplier::Precision, T::COLUMNS, T::SLAB_BYTES, B_K_CONTIGUOUS>;
+  using A = Slab<typename Multiplier::Precision, T::ROWS, T::SLAB_BYTES, LayoutA::K_CONTIGUOUS>;
+  using B = Slab<typename Multiplier::Precision, T::COLUMNS, T::SLAB_BYTES, LayoutB::K_CONTIGUOUS>;
   using Sums = typename T::Sums;
+  using Inputs = typename F::Inputs;
 
   // A block applies the formula to OWN_ROWS of the tile, in PASSES passes. LANES threads share a
   // row, and each has the formula's inputs for AHEAD passes on their way.
   static constexpr int OWN_ROWS = T::ROWS / T::SPLIT, PARTS = T::SPLIT * T::WARPS_DEEP;
   static constexpr int LANES = T::COLUMNS / 4, ROWS_AT_ONCE = THREADS / LANES;
-  static constexpr int PASSES = (OWN_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
-  static constexpr int AHEAD = PASSES < 4 ? PASSES : 4;
+  static constexpr int PASSES = parts(OWN_ROWS, ROWS_AT_ONCE), AHEAD = PASSES < 4 ? PASSES : 4;
   static constexpr int PITCH = T::COLUMNS + 8;  // of z in shared memory
   // An update waits mostly for its weights and their state, so they are fetched during the
   // product if there are registers to spare.
   static constexpr bool READS_EARLY = sizeof(Sums) <= 32 * 4;
 
-  static constexpr int BOTH = 3;  // of the factors: 1 stands for a, and 2 for b
-
-  typename Copy::template Factor<A> a;
-  typename Copy::template Factor<B> b;
-  Extent extent;
+  typename Copy::template Factor<A, typename LayoutA::Strides> a;
+  typename Copy::template Factor<B, typename LayoutB::Strides> b;
+  E extent;
   F f;
 
   template <class Gate>
   DEVICE void run(int step, unsigned block, Gate& gate) const {
-    unsigned down = parts(extent.rows, T::ROWS), across = parts(extent.columns, T::COLUMNS);
-    unsigned rank = block % T::SPLIT, tile = block / T::SPLIT, strip = tile / across;
-    Place corner = {step, int(strip / down), int(strip % down * T::ROWS),
-                    int(tile % across * T::COLUMNS)};
-    int all = parts(extent.depth, A::DEPTH), first = all * rank / T::SPLIT;
-    int slabs = all * (rank + 1) / T::SPLIT - first;
-    Place own = corner;
-    own.row += rank * OWN_ROWS;
-    bool finishes = thread() / 32 * 32 < OWN_ROWS * LANES;
-
-    a.prepare();
-    b.prepare();
-    Copy::start(T::STAGES);
-    int early = gate.settled_factors();
-    if (early) {
-      Copy::before_first();
-#pragma unroll 1
-      for (int slab = 0; slab < min(T::STAGES, slabs); slab++) copy(early, corner, first, slab);
-    }
-    gate.pass();
-    Copy::before_first();
-#pragma unroll 1
-    for (int slab = 0; slab < T::STAGES; slab++) {
-      if (slab < slabs) copy(BOTH & ~early, corner, first, slab);
-      Copy::end_slab();  // even of none, so that the count of slabs under way holds
-    }
-    typename F::Inputs inputs[AHEAD];
-    if (READS_EARLY && finishes) read(inputs, own);
-
-    Sums sums = {};
-#pragma unroll 1
-    for (int slab = 0; slab < slabs; slab++) {
-      constexpr int LAG = Multiplier::LAG;
-      Copy::template wait<T::STAGES - 1 - LAG, Multiplier>(slab % T::STAGES, slab / T::STAGES);
-      Multiplier::template multiply<T, A, B>(sums, stage(slab), stage(slab) + A::BYTES);
-      if (slab < LAG) continue;
-      if (int next = slab - LAG + T::STAGES; next < slabs) {
-        __syncthreads();  // Everyone is done with the slab whose stage it takes.
-        copy(BOTH, corner, first, next);
-      }
-      Copy::end_slab();
-    }
-    Multiplier::template finish<T>(sums);
-    __syncthreads();  // The sums take the slabs' place.
-    Copy::stop(T::STAGES);
-    deposit(sums, rank);
-    if (!finishes) return;
+    Place own = start(step, block, gate);
+    Inputs inputs[AHEAD];
+    if (READS_EARLY && gate.has_settled(INPUTS) && finishes()) read(inputs, own);
+    fill(step, block, gate);
+    if (READS_EARLY && !gate.has_settled(INPUTS) && finishes()) read(inputs, own);
+    multiply(step, block, gate);
+    if (!finishes()) return;
 
     if (!READS_EARLY) read(inputs, own);
 #pragma unroll 1
     for (int pass = 0; pass < PASSES; pass += AHEAD)
 #pragma unroll
       for (int i = 0; i < AHEAD; i++) {
-        finish(inputs[i], own, pass + i);
+        Quad results[F::OUTPUTS];
+        Place p = compute(results, inputs[i], own, pass + i);
+        if (p.valid > 0) f.write(p, results, 0);
         if (pass + AHEAD < PASSES) f.reread(inputs[i], inside(place(own, pass + AHEAD + i)));
       }
+  }
+
+  // In the resident engine a block can have the same tile of an update at every step. Then the
+  // weights and their state stay in its registers, and `unread` results are stored only at the end.
+  using Held = Inputs[PASSES];
+
+  template <class Gate>
+  DEVICE void run(int step, unsigned block, Gate& gate, Held& held, int unread) const {
+    Place own = start(step, block, gate);
+    fill(step, block, gate);
+    if (step == 0) {
+#pragma unroll
+      for (int pass = 0; pass < PASSES; pass++) held[pass] = f.read(inside(place(own, pass)));
+    }
+    Inputs inputs = f.read(inside(place(own, 0)));
+    multiply(step, block, gate);
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+      f.reread(inputs, inside(place(own, pass)));
+      F::recall(inputs, held[pass]);  // and the compiler drops the loads that this replaces
+      Quad results[F::OUTPUTS];
+      Place p = compute(results, inputs, own, pass);
+      if (p.valid > 0) f.write(p, results, unread);
+      F::carry(held[pass], results);
+    }
+  }
+
+  // A block's tile, and its slabs of the sum.
+  struct Share {
+    Place corner;
+    int rank, first, slabs;
+  };
+
+  DEVICE Share share(int step, unsigned block) const {
+    unsigned down = parts(extent.rows, T::ROWS), across = parts(extent.columns, T::COLUMNS);
+    unsigned rank = block % T::SPLIT, tile = block / T::SPLIT, strip = tile / across;
+    int model = extent.models > 1 ? strip / down : 0, row = (strip - model * down) * T::ROWS;
+    int all = parts(extent.depth, A::DEPTH), first = all * rank / T::SPLIT;
+    int slabs = all % T::SPLIT ? all * (rank + 1) / T::SPLIT - first : all / T::SPLIT;
+    return {{step, model, row, int(tile % across * T::COLUMNS)}, int(rank), first, slabs};
+  }
+
+  static DEVICE bool finishes() { return thread() / 32 * 32 < OWN_ROWS * LANES; }
+
+  // All that can be done before the gate. Returns the corner of this block's own rows.
+  template <class Gate>
+  DEVICE Place start(int step, unsigned block, Gate& gate) const {
+    Share s = share(step, block);
+    a.prepare();
+    b.prepare();
+    Copy::start(T::STAGES);
+    if (gate.has_settled(FACTORS)) {
+      Copy::before_first();
+#pragma unroll
+      for (int slab = 0; slab < T::STAGES; slab++) copy(gate.has_settled(FACTORS), s, slab);
+    }
+    s.corner.row += s.rank * OWN_ROWS;
+    return s.corner;
+  }
+
+  template <class Gate>
+  DEVICE void fill(int step, unsigned block, Gate& gate) const {
+    Share s = share(step, block);
+    gate.pass();
+    Copy::before_first();
+#pragma unroll
+    for (int slab = 0; slab < T::STAGES; slab++) {
+      copy(FACTORS & ~gate.has_settled(FACTORS), s, slab);
+      Copy::end_slab();  // even of none, so that the count of slabs under way holds
+    }
+  }
+
+  // Leaves the parts of z in shared memory.
+  template <class Gate>
+  DEVICE void multiply(int step, unsigned block, Gate& gate) const {
+    constexpr int LAG = T::STAGES > 1 ? Multiplier::LAG : 0;
+    Share s = share(step, block);
+    Sums sums = {};
+#pragma unroll 1
+    for (int slab = 0; slab < s.slabs; slab++) {
+      Copy::template wait<T::STAGES - 1 - LAG, Multiplier>(slab % T::STAGES, slab / T::STAGES);
+      Multiplier::template multiply<T, A, B>(sums, stage(slab), stage(slab) + A::BYTES);
+      if (slab < LAG) continue;
+      if (int next = slab - LAG + T::STAGES; T::STAGES > 1 && next < s.slabs) {
+        __syncthreads();  // Everyone is done with the slab whose stage it takes.
+        copy(FACTORS, s, next);
+      }
+      Copy::end_slab();
+    }
+    Multiplier::template finish<T>(sums);
+    gate.nearly_done();
+    __syncthreads();  // The sums take the slabs' place.
+    Copy::stop(T::STAGES);
+    deposit(sums, s.rank);
   }
 
   static DEVICE char* stage(int slab) {
     return shared_bytes + BARRIER_BYTES + slab % T::STAGES * (A::BYTES + B::BYTES);
   }
 
-  DEVICE void copy(int factors, Place corner, int first, int slab) const {
-    int k = (first + slab) * A::DEPTH;
-    Window rows = {corner.step, corner.model, corner.row, extent.rows, k, extent.depth};
-    Window columns = {corner.step, corner.model, corner.column, extent.columns, k, extent.depth};
-    if (factors & 1) a.copy(stage(slab), rows, slab % T::STAGES);
-    if (factors & 2) b.copy(stage(slab) + A::BYTES, columns, slab % T::STAGES);
+  DEVICE void copy(int factors, Share s, int slab) const {
+    if (slab >= s.slabs) return;
+    Place at = s.corner;
+    int k = (s.first + slab) * A::DEPTH;
+    Window rows = {at.step, at.model, at.row, extent.rows, k, extent.depth};
+    Window columns = {at.step, at.model, at.column, extent.columns, k, extent.depth};
+    if (factors & FACTOR_A) a.copy(stage(slab), rows, slab % T::STAGES);
+    if (factors & FACTOR_B) b.copy(stage(slab) + A::BYTES, columns, slab % T::STAGES);
   }
 
   static DEVICE float* in_tile(int part, int row, int column) {
@@ -130,24 +193,28 @@ struct ProductJob {
     int down = pass * ROWS_AT_ONCE + thread() / LANES;
     own.row += down;
     own.column += thread() % LANES * 4;
-    own.valid = down < OWN_ROWS && own.row < extent.rows ? extent.columns - own.column : 0;
+    own.valid = extent.columns % T::COLUMNS ? extent.columns - own.column : 4;
+    if (extent.columns % 4 == 0) own.valid = own.valid > 0 ? 4 : 0;
+    if (down >= OWN_ROWS || extent.rows % T::ROWS && own.row >= extent.rows) own.valid = 0;
     return own;
   }
 
   // The nearest place that can be read. Without a branch, the passes share what loads they can.
   DEVICE Place inside(Place p) const {
-    int column = min(p.column, (extent.columns - 1) & ~3);
-    return {p.step, p.model, min(p.row, extent.rows - 1), column, extent.columns - column};
+    if (extent.rows % T::ROWS || OWN_ROWS < ROWS_AT_ONCE) p.row = min(p.row, extent.rows - 1);
+    if (extent.columns % T::COLUMNS) p.column = min(p.column, (extent.columns - 1) & ~3);
+    p.valid = extent.columns - p.column;
+    return p;
   }
 
-  DEVICE void read(typename F::Inputs (&inputs)[AHEAD], Place own) const {
+  DEVICE void read(Inputs (&inputs)[AHEAD], Place own) const {
     inputs[0] = f.read(inside(place(own, 0)));
 #pragma unroll
     for (int i = 1; i < AHEAD; i++) f.reread(inputs[i] = inputs[0], inside(place(own, i)));
   }
 
   // A formula with row reductions is fused only if the tile spans whole rows.
-  DEVICE void finish(const typename F::Inputs& inputs, Place own, int pass) const {
+  DEVICE Place compute(Quad (&results)[F::OUTPUTS], const Inputs& in, Place own, int pass) const {
     Place p = place(own, pass);
     int row = min(p.row - own.row, OWN_ROWS - 1), column = p.column - own.column;
     Quad z = load_quad(in_tile(0, row, column));
@@ -160,8 +227,9 @@ struct ProductJob {
     Evaluation<F> evaluation;
 #pragma unroll
     for (int k = 0; k < F::REDUCTIONS; k++)
-      evaluation.template share<LANES>(k, evaluation.accumulate(k, F::neutral(k), inputs, z, p));
-    if (p.valid > 0) evaluation.finish(f, inputs, z, p);
+      evaluation.template share<LANES>(k, evaluation.accumulate(k, F::neutral(k), in, z, p));
+    evaluation.compute(results, in, z);
+    return p;
   }
 };
 

@@ -41,18 +41,23 @@ DEVICE unsigned round_pair(float low, float high) {
 }
 
 // A *gate* keeps a job from memory that earlier work may still be using. Every thread of a block
-// passes it before its first load or store, and as late as it can.
-//
-// On Hopper a kernel may start while the one before it is still winding up, which hides part of
-// the launch. Starting it earlier still, with launch_dependents, measures slower.
-struct AfterLastKernel {
-  DEVICE int settled_factors() const { return 0; }  // those that a product may load before the gate
+// passes it as late as it can: before it stores, or loads what the gate does not call settled.
+enum Reads { FACTOR_A = 1, FACTOR_B = 2, FACTORS = 3, INPUTS = 4 };
 
-  DEVICE void pass() {
+// On Hopper a kernel may start while the one before it is still winding up, which hides part of
+// the launch. The kernel before that one is done by then.
+template <int SETTLED>
+struct AfterLastKernel {
+  static constexpr DEVICE int has_settled(int reads) { return reads & SETTLED; }
+
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+  DEVICE void pass() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+  // Any sooner, and the next kernel's blocks crowd onto the few multiprocessors that have room.
+  DEVICE void nearly_done() { asm volatile("griddepcontrol.launch_dependents;"); }
+#else
+  DEVICE void pass() {}
+  DEVICE void nearly_done() {}
 #endif
-  }
 };
 
 #if __CUDA_ARCH__ >= 800
@@ -106,11 +111,8 @@ DEVICE void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigne
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Left to themselves the tensor cores truncate, which would shrink every product a little.
-DEVICE unsigned round_to_tf32(float x) {
-  unsigned rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
-  return rounded;
-}
+// Left to themselves the tensor cores truncate, which would shrink every product a little. This
+// first adds half a last place, on average over the mantissas, in one instruction that keeps NaN.
+DEVICE unsigned nudge_for_tf32(float x) { return __float_as_uint(x * (1 + 0.693f * 0x1p-11f)); }
 
 #endif

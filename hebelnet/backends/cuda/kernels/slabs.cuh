@@ -33,9 +33,13 @@ struct Slab {
     } else if (SIZE == 2) {
       load_matrices_transposed(r, at(slab, k + lane / 16 * 8 + lane % 8, outer + lane / 8 % 2 * 8));
     } else {
+      // Odd lanes read the two halves of the sum in the other order, which avoids bank conflicts.
+      unsigned odd = lane % 2, word[4];
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        r[i] = *(unsigned*)at(slab, k + i / 2 * 4 + lane % 4, outer + i % 2 * 8 + lane / 4);
+        word[i] = *(unsigned*)at(slab, k + (i / 2 ^ odd) * 4 + lane % 4, outer + i % 2 * 8 + lane / 4);
+#pragma unroll
+      for (int i = 0; i < 4; i++) r[i] = odd ? word[i ^ 2] : word[i];
     }
     return P::prepare(r);
   }
@@ -51,28 +55,32 @@ struct Window {
 
 // Ampere's way: each thread copies chunks of its own.
 struct ByThreads {
-  template <class S>
+  template <class S, class Strides>
   struct Factor {
     const typename S::T* data;
-    long long step_stride, model_stride, pitch;
+    Strides strides;
 
     DEVICE void prepare() const {}
 
     DEVICE void copy(char* slab, Window w, int stage) const {
       constexpr int ACROSS = S::WIDTH / S::CHUNK, AT_ONCE = THREADS / ACROSS;
-      static_assert(S::LINES % AT_ONCE == 0, "every thread copies the same number of chunks");
-      int own_line = thread() / ACROSS, own_place = thread() % ACROSS * S::CHUNK;
+      unsigned own_line = thread() / ACROSS, own_place = thread() % ACROSS * S::CHUNK;
+      if (own_line >= S::LINES) return;
       int line = own_line + (S::K_CONTIGUOUS ? w.outer : w.k);
       int place = own_place + (S::K_CONTIGUOUS ? w.k : w.outer);
       int lines = S::K_CONTIGUOUS ? w.outers : w.depth;
       int width = S::K_CONTIGUOUS ? w.depth : w.outers;
-      int bytes = max(0, min(S::CHUNK, width - place)) * S::SIZE;
-      auto from = data + w.step * step_stride + w.model * model_stride + line * pitch + place;
+      // Where the sizes are known, most of these tests fall away.
+      bool all_lines = lines % S::LINES == 0, all_places = width % S::WIDTH == 0;
+      int bytes = all_places ? 16 : max(0, min(S::CHUNK, width - place)) * S::SIZE;
+      auto from = data + w.step * strides.step + w.model * strides.model;
+      from += (long long)line * strides.row + place;
 #pragma unroll
       for (int i = 0; i < S::LINES; i += AT_ONCE) {
-        bool inside = line + i < lines && bytes > 0;
-        char* to = S::at(slab, own_line + i, own_place);
-        copy_async(to, inside ? from + i * pitch : data, inside ? bytes : 0);
+        bool inside = (all_lines || line + i < lines) && bytes > 0;
+        // The shuffle repeats every 8 lines.
+        char* to = S::at(slab, own_line + i % 8, own_place) + S::unshuffled(i / 8 * 8, 0);
+        copy_async(to, inside ? from + (long long)i * strides.row : data, inside ? bytes : 0);
       }
     }
   };
@@ -98,10 +106,10 @@ struct ByThreads {
 struct ByEngine {
   static DEVICE void* arrivals(int stage) { return shared_bytes + 8 * stage; }
 
-  template <class S>
+  template <class S, class Strides>
   struct Factor {
     TensorMap map;
-    int last_step, last_model;
+    Strides strides;
 
     DEVICE void prepare() const {
       if (thread() == 0) fetch_early(&map);
@@ -110,7 +118,7 @@ struct ByEngine {
     DEVICE void copy(char* slab, Window w, int stage) const {
       if (thread() != 0) return;
       int line = S::K_CONTIGUOUS ? w.outer : w.k, place = S::K_CONTIGUOUS ? w.k : w.outer;
-      int step = min(w.step, last_step), model = min(w.model, last_model);  // one may serve all
+      int step = strides.step ? w.step : 0, model = strides.model ? w.model : 0;  // one may serve all
       expect_bytes(arrivals(stage), S::BYTES);
 #pragma unroll
       for (int i = 0; i < S::WIDTH; i += S::PANEL)
