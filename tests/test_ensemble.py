@@ -118,6 +118,16 @@ def test_members_whose_inputs_differ_train_and_load(tmp_path, device):
     np.testing.assert_allclose(loaded.predict_proba(x), expected, atol=1e-6)
 
 
+def test_members_that_embed_different_categories_share_a_stack(device, tmp_path):
+    data = [DataProvider(*table(colours=[f"c{i}" for i in range(n)]), 16) for n in (14, 20, 17)]
+    ensemble = hn.Ensemble(classifier(dropout=0.1), members=3)
+    options = {"optimizer": AdamW(0.01, clip_norm=0.5), "device": device}
+    train(ensemble, data, validation=data, out=tmp_path, **options)  # out takes just one stack
+    for seed, member in enumerate(hn.load(tmp_path / "best.h5").members):
+        train(alone := classifier(seed, dropout=0.1), data[seed], validation=data[seed], **options)
+        assert_same_weights(member, alone, 1e-4)
+
+
 def test_a_resumed_ensemble_equals_an_unbroken_one(tmp_path, device):
     data, held = DataProvider(*blobs(), 8), DataProvider(*blobs(20, seed=1))
 

@@ -71,7 +71,8 @@ class Members:
         """
         groups: dict[tuple[int, ...], list[int]] = {}
         for place, model in enumerate(self.models):
-            layout = model.preprocessing.width, *model.preprocessing.embedding_sizes
+            own = model.preprocessing
+            layout = own.width, own.numbers, len(own.embedding_sizes)
             groups.setdefault(layout, []).append(place)
         lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]
         parts: Any = {
