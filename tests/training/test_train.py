@@ -251,8 +251,7 @@ def test_memory_stays_flat_over_twenty_models_without_the_collector(device):
             return tracemalloc.get_traced_memory()[0]
         import cupy
 
-        free, total = cupy.cuda.runtime.memGetInfo()
-        return total - free
+        return cupy.get_default_memory_pool().total_bytes()  # the card's would count others too
 
     used, units = [], 20_000 if device == "cpu" else 200_000
     gc.disable()
