@@ -128,9 +128,25 @@ def jax_epoch(w: Workload, precision: str) -> Epoch:
     return epoch
 
 
+def sklearn_epoch(w: Workload, precision: str) -> Epoch:
+    """For the CPU. It has no dropout, so it does less work than the others."""
+    from sklearn.neural_network import MLPClassifier
+
+    adam, (x, y) = w.optimizer == "adamw", make_data(w)
+    model = MLPClassifier(
+        w.widths[1:-1],
+        solver="adam" if adam else "sgd",
+        batch_size=w.batch,
+        learning_rate_init=1e-3 if adam else 0.005,
+        nesterovs_momentum=w.optimizer == "nesterov",
+    )
+    return lambda: model.partial_fit(x, y, classes=range(w.widths[-1])).loss_
+
+
 PEERS: dict[str, Callable[[Workload, str], Epoch]] = {
     "torch-eager": lambda w, p: torch_epoch(w, p, compiled=False, graphed=False),
     "torch-graph": lambda w, p: torch_epoch(w, p, compiled=False, graphed=True),
     "torch-compile-graph": lambda w, p: torch_epoch(w, p, compiled=True, graphed=True),
     "jax-scan": jax_epoch,
+    "scikit-learn": sklearn_epoch,
 }

@@ -1,13 +1,17 @@
 """Microseconds per training step of hebelnet beside PyTorch and JAX, on the same machine.
 
     python benchmarks/speed.py [--workloads small,deep] [--precisions bf16] [--trainers ...]
+    python benchmarks/speed.py --workloads drawn --precisions bf16 --trainers hebelnet,jax-scan
+    taskset -c 0,1 python benchmarks/speed.py --cpu
 
 A step gathers a shuffled batch from data on the device, runs forward with dropout, backward, and
 the update. Figures are medians over five epochs, after a first one that includes compilation.
 """
 
 import argparse
+import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,13 +20,30 @@ from itertools import pairwise, product
 from typing import Any
 
 from peers import PEERS
-from workloads import WORKLOADS, Workload, make_data
+from workloads import DRAWN, WORKLOADS, Workload, make_data
 
 EPOCHS = 6
+ON_GPU = {
+    "workloads": ",".join(WORKLOADS),
+    "precisions": "tf32,bf16",
+    "trainers": "hebelnet,torch-eager,torch-graph,torch-compile-graph,jax-scan",
+}
+ON_CPU = {
+    "workloads": "small,shallow",
+    "precisions": "fp32",
+    "trainers": "hebelnet,torch-eager,scikit-learn,jax-scan",
+}
+OWN = {  # options for hebelnet
+    "hebelnet": {},
+    "hebelnet-graph": {"engine": "graph"},
+    "hebelnet-streamed": {"stream": True},
+}
 Trace = list[tuple[float, float]]  # the time and the loss at each epoch's end
 
 
-def trace_hebelnet(w: Workload, precision: str, stream: bool = False) -> Trace:
+def trace_hebelnet(
+    w: Workload, precision: str, stream: bool = False, engine: str = "auto"
+) -> Trace:
     """Through the public API, with its shuffling and its bookkeeping of the loss."""
     import hebelnet as hn
     from hebelnet.data import DataProvider
@@ -45,6 +66,7 @@ def trace_hebelnet(w: Workload, precision: str, stream: bool = False) -> Trace:
         AdamW(1e-3) if w.optimizer == "adamw" else SGD(0.005, 0.9, w.optimizer == "nesterov"),
         epochs=EPOCHS,
         precision=precision,
+        engine=engine,
         callbacks=[note],
         progress=False,
     )
@@ -56,12 +78,26 @@ def trace_peer(peer: str, w: Workload, precision: str) -> Trace:
     return [(time.perf_counter(), loss) for loss in (epoch() for _ in range(EPOCHS))]
 
 
+def peak_megabytes() -> int | None:
+    """Since the last call: the most that PyTorch had in use, or all that CuPy's pool has taken."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        peak = torch.cuda.max_memory_allocated()
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+    elif cupy := sys.modules.get("cupy"):
+        peak = cupy.get_default_memory_pool().total_bytes()
+        cupy.get_default_memory_pool().free_all_blocks()
+    else:
+        return None
+    return round(peak / 1e6)
+
+
 def measure(trainer: str, workload: str, precision: str) -> dict[str, Any]:
-    w, began = WORKLOADS[workload], time.perf_counter()
+    w, began = (WORKLOADS | DRAWN)[workload], time.perf_counter()
     if trainer in PEERS:
         trace = trace_peer(trainer, w, precision)
     else:
-        trace = trace_hebelnet(w, precision, stream=trainer == "hebelnet-streamed")
+        trace = trace_hebelnet(w, precision, **OWN[trainer])
     seconds = statistics.median(b[0] - a[0] for a, b in pairwise(trace))
     return {
         "workload": workload,
@@ -70,6 +106,7 @@ def measure(trainer: str, workload: str, precision: str) -> dict[str, Any]:
         "us_per_step": round(seconds / w.steps * 1e6, 1),
         "first_epoch_s": round(trace[0][0] - began, 1),
         "loss": [round(trace[0][1], 3), round(trace[-1][1], 3)],
+        "peak_mb": peak_megabytes(),
     }
 
 
@@ -87,16 +124,23 @@ def print_table(results: list[dict[str, Any]], trainers: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", default=",".join(WORKLOADS))
-    parser.add_argument("--precisions", default="tf32,bf16", help="of fp32, tf32, bf16")
-    everyone = ",".join(["hebelnet", *PEERS])
-    parser.add_argument("--trainers", default=everyone, help=f"of {everyone},hebelnet-streamed")
+    parser.add_argument(
+        "--workloads", help=f"of {', '.join(WORKLOADS)}; or drawn, for 8 random ones"
+    )
+    parser.add_argument("--precisions", help="of fp32, tf32, bf16")
+    parser.add_argument("--trainers", help=f"of {', '.join([*OWN, *PEERS])}")
+    parser.add_argument("--cpu", action="store_true", help="hide the GPU, and use two threads")
+    if parser.parse_args().cpu:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
+        os.environ.update(OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="2", MKL_NUM_THREADS="2")
+    parser.set_defaults(**ON_CPU if parser.parse_args().cpu else ON_GPU)
     args = parser.parse_args()
     trainers = args.trainers.split(",")
-    if unknown := set(trainers) - {"hebelnet", "hebelnet-streamed", *PEERS}:
-        parser.error(f"unknown trainers: {', '.join(unknown)}")
+    workloads = list(DRAWN) if args.workloads == "drawn" else args.workloads.split(",")
+    if unknown := set(trainers) - {*OWN, *PEERS} or set(workloads) - {*WORKLOADS, *DRAWN}:
+        parser.error(f"unknown: {', '.join(unknown)}")
     if len(trainers) == 1:
-        for workload, precision in product(args.workloads.split(","), args.precisions.split(",")):
+        for workload, precision in product(workloads, args.precisions.split(",")):
             print(json.dumps(measure(trainers[0], workload, precision)), flush=True)
         return
     results = []

@@ -29,7 +29,7 @@ WORKLOADS = {
 
 
 def drawn(seed: int, count: int = 8) -> dict[str, Workload]:
-    """Random shapes, log-uniform: widths 10 to 3000, 1 to 6 hidden layers, batches of 16 to 2048."""
+    """Random shapes: 1 to 6 hidden layers; log-uniform widths (10-3000) and batches (16-2048)."""
     rng = np.random.default_rng(seed)
 
     def between(low: int, high: int, size: int) -> list[int]:

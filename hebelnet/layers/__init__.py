@@ -6,6 +6,7 @@ from hebelnet.layers.batch_ensemble import BatchEnsemble
 from hebelnet.layers.batch_norm import BatchNorm
 from hebelnet.layers.columns import Columns
 from hebelnet.layers.dropout import Dropout
+from hebelnet.layers.gaussian_noise import GaussianNoise
 from hebelnet.layers.hidden import HiddenLayer
 from hebelnet.layers.input_scale import InputScale
 from hebelnet.layers.k_of_n import KOfNLayer
@@ -27,6 +28,7 @@ __all__ = [
     "Columns",
     "Context",
     "Dropout",
+    "GaussianNoise",
     "HiddenLayer",
     "InputScale",
     "KOfNLayer",

@@ -26,7 +26,7 @@ CREWS = 2, 4, 8
 MAX_ARGUMENT_BYTES = 32_000
 MAX_JOBS = 64  # or the kernel is slow to compile, and outgrows the instruction cache
 SPARE_REGISTERS = 128  # of a thread's 255
-LONG_WAVE = 6.0  # microseconds; from here on, two blocks to a multiprocessor gain more than staying
+SAVING = 0.03  # microseconds a step, for each register that holds state
 
 _KERNEL = """\
 #include "jobs.cuh"
@@ -34,7 +34,7 @@ _KERNEL = """\
 struct Program {{ unsigned* arrivals; int pitch, steps; {fields} }};
 static_assert(sizeof(Program) == {size}, "Python and CUDA must lay the arguments out alike");
 extern "C" __global__ __launch_bounds__(THREADS, 1) void run(GRID_CONSTANT const Program p) {{
-  AfterLastKernel<0>().pass();
+  AfterLastKernel().pass();
   Member<{team.crew}, {team.size}> self;
   self.arrivals = p.arrivals + self.model * p.pitch;
   {held}
@@ -68,9 +68,10 @@ def launch(jobs: Sequence[Job], steps: int, arrivals: View, gpu: "Gpu", forced: 
     cuts = {id(job): list(job.cuts(room)) if job.cuts else [job] for job in jobs}
     plans = (teams.plan(jobs, cuts, models, team) for team in _teams(models, gpu))
     plan = min(plans, key=lambda plan: plan.microseconds)
-    barriers = sum(turn.then != teams.NO_BARRIER for turn in plan.turns)
-    if not forced and plan.microseconds > LONG_WAVE * barriers:
-        raise UnsuitedError("the products are large enough to hide their launches")
+    saving = sum(SAVING * plan.turns[i].job.registers for i in _held(plan))
+    in_rounds = -(-models * plan.team.size // gpu.processors) * (plan.microseconds - saving)
+    if not forced and in_rounds > waves.microseconds(jobs, gpu.processors):
+        raise UnsuitedError("a launch for each layer is estimated to be faster")
     # With all of its shared memory, a block has a multiprocessor to itself.
     source, data = _printed(plan, steps, arrivals)
     return Launch(source, data, models * plan.team.size, room, plan.team.crew, plan.team.crews > 1)

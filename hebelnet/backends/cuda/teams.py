@@ -12,7 +12,7 @@ import numpy as np
 
 from hebelnet.backends.cuda.arguments import View
 from hebelnet.backends.cuda.jobs import Job
-from hebelnet.backends.cuda.waves import in_waves, settled, uses
+from hebelnet.backends.cuda.waves import in_waves, uses
 
 NO_BARRIER, CREW, TEAM = "NO_BARRIER", "CREW", "TEAM"
 BARRIER_MICROSECONDS = {NO_BARRIER: 0.0, CREW: 0.5, TEAM: 1.0}
@@ -149,4 +149,9 @@ def _settled(turn: Turn, before: list[Turn], whole_team: str) -> int:
             break
         if barriers < 2 or not _stays_in_band(other, turn):
             recent += other.job.writes
-    return settled(turn.job, recent)
+    factors = turn.job.factors
+    inputs = [x for x in turn.job.reads if not any(x is factor for factor in factors)]
+    reads = {1: factors[:1], 2: factors[1:], 4: inputs}
+    return sum(
+        bit for bit, own in reads.items() if not any(x.overlaps(y) for x in own for y in recent)
+    )

@@ -9,6 +9,7 @@ WARPS = 8
 BARRIER_BYTES = 1024
 SPLITS = 2, 4, 8
 MAX_STAGES = 8
+OVERLAP = 0.73  # what a further block costs a multiprocessor, since two hide each other's waits
 AREA_PER_MICROSECOND = {"bf16": 18_000, "tf32": 10_000, "fp32": 4_000}  # in a slab of 256 bytes
 
 
@@ -107,7 +108,6 @@ def choose(
     def cost(tile: Tile) -> float:
         # Large clusters do not pack evenly into the card's groups of multiprocessors.
         rounds = -(-tile.blocks(shape) // (processors * 10 // 11 if tile.split > 2 else processors))
-        overlapped = 1 + 0.73 * (rounds - 1)  # two blocks at a time hide each other's waits
-        return overlapped * tile.microseconds(depth_bytes, precision)
+        return (1 + OVERLAP * (rounds - 1)) * tile.microseconds(depth_bytes, precision)
 
     return min(tiles, key=cost)

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from hebelnet.backends.cuda import arguments
-from hebelnet.backends.cuda.arguments import View
+from hebelnet.backends.cuda.arguments import View, for_any_size
 from hebelnet.backends.cuda.jobs import Job
+from hebelnet.backends.cuda.tiles import OVERLAP
 
+LAUNCH_MICROSECONDS = 1.0
 MAX_JOBS = 8  # more would only make the kernel slow to compile
 MAX_ARGUMENT_BYTES = 4000
 ALIGNMENT = 64  # of each job's arguments: a tensor map needs it
@@ -32,13 +33,13 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void run(GRID_CONSTANT const
     if (w.backwards) block = gridDim.x - 1 - block;
     model = block / w.starts[{count}], block %= w.starts[{count}];
   }}
+  AfterLastKernel gate;
   {calls}
 }}
 """
-_CALL = """if (int first = w.starts[{0}], end = w.starts[{0} + 1]; block < end) {{
-    AfterLastKernel<{1}> gate;
+_CALL = """if (int first = w.starts[{0}], end = w.starts[{0} + 1]; block < end)
     w.job{0}.run(w.step, model * (end - first) + block - first, gate);
-  }}"""
+  """
 
 
 class Launch(NamedTuple):
@@ -54,14 +55,19 @@ class Launch(NamedTuple):
 
 
 def launches(jobs: Iterable[Job], repeated: bool = False) -> list[Launch]:
-    """Work that is `repeated` is compiled for its own sizes and its own order."""
-    waves = in_waves(jobs, _has_room)
-    if not repeated:
-        plain = (_merged(wave, None) for wave in waves)
-        return [own._replace(source=arguments.for_any_size(own.source)) for own in plain]
+    """Work that is `repeated` is compiled for its own sizes."""
     # Every other wave takes a stack's models in reverse, to start on those still in the cache.
-    befores = [None, *([view for job in wave for view in job.writes] for wave in waves)]
-    return [_merged(wave, befores[i], backwards=i % 2 == 1) for i, wave in enumerate(waves)]
+    found = [_merged(wave, i % 2 == 1) for i, wave in enumerate(in_waves(jobs, _has_room))]
+    return found if repeated else [own._replace(source=for_any_size(own.source)) for own in found]
+
+
+def microseconds(jobs: Iterable[Job], processors: int) -> float:
+    """Roughly what the launches of these jobs take."""
+    total = 0.0
+    for wave in in_waves(jobs, _has_room):
+        shared_out = OVERLAP * sum(job.blocks * job.microseconds for job in wave) / processors
+        total += LAUNCH_MICROSECONDS + max(shared_out, *(job.microseconds for job in wave))
+    return total
 
 
 def in_waves(jobs: Iterable[Job], has_room: Callable[[list[Job]], bool]) -> list[list[Job]]:
@@ -91,15 +97,6 @@ def uses(job: Job) -> list[tuple[View, bool]]:
     return [(view, False) for view in job.reads] + [(view, True) for view in job.writes]
 
 
-def settled(job: Job, changing: Sequence[View]) -> int:
-    """Which of the job's reads avoid these arrays, as `Reads` in kernels/ptx.cuh."""
-    inputs = [x for x in job.reads if not any(x is factor for factor in job.factors)]
-    groups = {1: job.factors[:1], 2: job.factors[1:], 4: inputs}
-    return sum(
-        bit for bit, own in groups.items() if not any(x.overlaps(y) for x in own for y in changing)
-    )
-
-
 def padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % ALIGNMENT)
 
@@ -118,19 +115,17 @@ def _has_room(jobs: Sequence[Job]) -> bool:
     return len(jobs) <= MAX_JOBS and size <= MAX_ARGUMENT_BYTES and len(clusters) <= 1
 
 
-def _merged(jobs: Sequence[Job], before: Sequence[View] | None, backwards: bool = False) -> Launch:
-    """`before` is what the last kernel writes, if that is known."""
+def _merged(jobs: Sequence[Job], backwards: bool) -> Launch:
     jobs = sorted(jobs, key=lambda job: -job.cluster)  # so that each starts at a whole cluster
     cluster, models = jobs[0].cluster, math.gcd(*(job.shape[0] for job in jobs))
     # A model's blocks of all the jobs run side by side, since they read much the same.
     models = models if cluster == 1 else 1
-    early = [0 if before is None else settled(job, before) for job in jobs]
     source = _KERNEL.format(
         **declarations(jobs),
         size=ALIGNMENT + sum(len(padded(job.data)) for job in jobs),
         by_model=models > 1,
         count=len(jobs),
-        calls=" else ".join(map(_CALL.format, range(len(jobs)), early)),
+        calls="else ".join(map(_CALL.format, range(len(jobs)))),
     )
     starts = list(accumulate((job.blocks // models for job in jobs), initial=0))
     parts = struct.pack(f"4xi{len(starts)}i", backwards, *starts), *(job.data for job in jobs)

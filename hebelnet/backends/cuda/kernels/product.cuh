@@ -146,7 +146,9 @@ struct ProductJob {
       Copy::end_slab();
     }
     Multiplier::template finish<T>(sums);
-    gate.nearly_done();
+    // The next kernel's blocks then crowd onto the first multiprocessors that have room. That costs
+    // more than it saves if they are bound by arithmetic, as they are in all but bf16.
+    if (A::SIZE == 2) gate.nearly_done();
     __syncthreads();  // The sums take the slabs' place.
     Copy::stop(T::STAGES);
     deposit(sums, s.rank);

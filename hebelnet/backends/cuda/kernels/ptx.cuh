@@ -45,14 +45,12 @@ DEVICE unsigned round_pair(float low, float high) {
 enum Reads { FACTOR_A = 1, FACTOR_B = 2, FACTORS = 3, INPUTS = 4 };
 
 // On Hopper a kernel may start while the one before it is still winding up, which hides part of
-// the launch. The kernel before that one is done by then.
-template <int SETTLED>
+// the launch.
 struct AfterLastKernel {
-  static constexpr DEVICE int has_settled(int reads) { return reads & SETTLED; }
+  static constexpr DEVICE int has_settled(int reads) { return 0; }
 
 #if __CUDA_ARCH__ >= 900
   DEVICE void pass() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-  // Any sooner, and the next kernel's blocks crowd onto the few multiprocessors that have room.
   DEVICE void nearly_done() { asm volatile("griddepcontrol.launch_dependents;"); }
 #else
   DEVICE void pass() {}
