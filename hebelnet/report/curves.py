@@ -55,7 +55,7 @@ def _losses(history: History) -> Html:
         chart.line(history["epoch"], values, colour, name)
     if "val_loss" in history:
         chart.rule(history.best_epoch, "best epoch")
-    note = "The mean over the rows, without penalties" + "; log scale" * bool(kind)
+    note = "Without penalties" + "; log scale" * bool(kind)
     return card("Loss", note, chart.draw())
 
 

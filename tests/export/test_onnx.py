@@ -7,6 +7,8 @@ import pytest
 import hebelnet as hn
 from hebelnet import layers, registry
 from hebelnet.cli.export import main
+from hebelnet.config.run import run_config
+from hebelnet.config.schema import Draft
 from hebelnet.data import DataProvider, FileProvider, Preprocessing
 from hebelnet.layers import HiddenLayer, Layer, LinearRegressionLayer, SoftmaxLayer
 from hebelnet.layers.activations import ACTIVATIONS
@@ -172,6 +174,21 @@ def test_a_table_goes_in_as_its_raw_columns(agree, tmp_path, settings):
 def test_a_table_of_nothing_but_embedded_categories(agree):
     x = {"word": np.array([f"w{i % 30}" for i in range(200)], object)}
     agree(built([layers.PiecewiseLinearEmbedding(), SoftmaxLayer()], x), x, x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "target"), [("adult", "income"), ("california", "median_house_value")]
+)
+def test_the_recipe_on_real_tables(agree, shared_data, tmp_path, name, target):
+    pandas = pytest.importorskip("pandas")
+    folder = shared_data("tables") / name
+    tree = {"data": {"train": "train.csv.gz", "target": target}, "training": {"epochs": 3}}
+    model = hn.load(run_config(Draft(tree, name, folder), tmp_path / "run")[0] / "best.h5")
+    frame = pandas.read_csv(folder / "test.csv.gz").drop(columns=target)
+    numbers = frame.select_dtypes("number")
+    feed = {n: c.to_numpy(float if n in numbers else object) for n, c in frame.items()}
+    agree(model, FileProvider(folder / "test.csv.gz"), feed)
 
 
 def test_shared_weights_are_stored_once(tmp_path):
