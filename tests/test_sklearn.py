@@ -93,7 +93,7 @@ def test_the_common_arguments_describe_the_network_and_its_training():
     ids=str,
 )
 def test_each_argument_changes_the_fit(sizes, change):
-    model = MLPRegressor(sizes, max_iter=2, random_state=0)
+    model = MLPRegressor(sizes, max_iter=2, early_stopping=True, random_state=0)
     first = clone(model).fit(X, X[:, 0]).predict(X)
     assert not np.array_equal(model.set_params(**change).fit(X, X[:, 0]).predict(X), first)
 
@@ -106,6 +106,18 @@ def test_alpha_is_scikit_learn_s_penalty():
     z = z - z.mean(axis=0)
     ridge = y.mean() + z @ np.linalg.solve(z.T @ z + 30 * np.eye(3), z.T @ (y - y.mean()))
     np.testing.assert_allclose(model.predict(x), ridge, atol=0.01)
+
+
+def test_rows_are_held_out_only_of_a_larger_table():
+    x = np.random.default_rng(0).standard_normal((1001, 2))
+    for rows, same_as in (1000, False), (1001, True):
+        fits = [
+            MLPRegressor((), max_iter=1, early_stopping=mode, random_state=0).fit(
+                x[:rows], x[:rows, 0]
+            )
+            for mode in ("auto", same_as)
+        ]
+        np.testing.assert_array_equal(*(fit.predict(x) for fit in fits))
 
 
 def test_early_stopping_ends_the_fit():

@@ -1,7 +1,7 @@
 """The network and its training for a config that has no `model:`. See docs/tables.md.
 
 It follows RealMLP (Holzmüller et al. 2024), with TabM's embedding of numbers (Gorishniy et al.
-2025). Nothing in it depends on more than the task and the numbers of rows and columns.
+2025). It depends only on the task and the numbers of rows, columns and classes.
 """
 
 import math
@@ -23,14 +23,16 @@ from hebelnet.layers import (
     SoftmaxLayer,
 )
 from hebelnet.layers.activations import ActivationName
-from hebelnet.layers.output import Head
+from hebelnet.layers.labels import distinct
+from hebelnet.layers.output import Head, as_matrix
 from hebelnet.optimizers import AdamW, Cosine
 
 UNITS = 192, 192, 192
 PEAK_RATE = 0.01
 STEPS = 2_500  # about as many as a run takes, within the bounds on its epochs
-FEWEST_EPOCHS, MOST_EPOCHS = 10, 40
-MOST_EMBEDDED = 128  # columns; with more, the embedding would take most of the time
+FEWEST_EPOCHS, MOST_EPOCHS = 10, 50
+FEWEST_BINS, MOST_BINS = 16, 128
+ALL_BINS = 2_048  # over all columns; with more, the embedding would take most of the time
 
 
 def batch_size(rows: int) -> int:
@@ -53,16 +55,17 @@ class Recipe:
 
     def trunk(self, l2: float = 0.0) -> list[Layer]:
         """All but the output layer."""
-        embedding = PiecewiseLinearEmbedding(64, rate_multiplier=1.6, decay_multiplier=5)
         activation: ActivationName = "relu" if self.task == "regression" else "selu"
-        hidden = [
-            ParametricLayer(units, activation, Cosine(0.2), init="data", l2=l2) for units in UNITS
-        ]
-        scale = InputScale(20, 0.2)
-        return [*[embedding] * (self.columns <= MOST_EMBEDDED), scale, *hidden]
+        layers: list[Layer] = [InputScale(rate_multiplier=32, decay_multiplier=0.2)]
+        layers += [ParametricLayer(n, activation, Cosine(0.2), init="data", l2=l2) for n in UNITS]
+        if self.columns > ALL_BINS // FEWEST_BINS:
+            return layers
+        bins = max(FEWEST_BINS, min(MOST_BINS, ALL_BINS // max(self.columns, 1), self.rows // 8))
+        return [PiecewiseLinearEmbedding(bins, decay_multiplier=5), *layers]
 
     def optimizer(self, peak: float = PEAK_RATE, decay: bool = True) -> AdamW:
-        weight_decay = round(23 / math.sqrt(max(self.rows, 400)), 3) if decay else 0.0
+        """The fewer the rows, the stronger the weight decay."""
+        weight_decay = float(f"{min(2.5, 150 / self.rows**0.7):.2g}") if decay else 0.0
         return AdamW(Cosine(peak, warmup=0.05), betas=(0.9, 0.95), weight_decay=weight_decay)
 
     @property
@@ -79,6 +82,11 @@ def head(task: Task, **options: Any) -> Head:
     return kind(init="zeros", **options)
 
 
+def smoothing(classes: int) -> dict[str, float]:
+    """A softmax layer's option. With two classes it gains little and spoils probabilities."""
+    return {"label_smoothing": 0.1} if classes > 2 else {}
+
+
 def recipe(splits: Splits | None) -> dict[str, Any]:
     """The sections `model`, `optimizer` and `training`; a config's own keys override them.
 
@@ -88,6 +96,8 @@ def recipe(splits: Splits | None) -> dict[str, Any]:
     output: Layer
     if splits and splits.task == "multitask":
         output = MultitaskTopLayer([head(task) for task in splits.tasks.values()])
+    elif splits and splits.task == "classification":
+        output = head(own.task, **smoothing(_some_classes(splits.train)))
     else:
         output = head(own.task)
     return {
@@ -95,3 +105,14 @@ def recipe(splits: Splits | None) -> dict[str, Any]:
         "optimizer": plain(own.optimizer()),
         "training": {"epochs": own.epochs},
     }
+
+
+def _some_classes(data: Provider) -> int:
+    """Their number, but it stops counting once there are more than two."""
+    labels: set[Any] = set()
+    for block in data.blocks(1 << 16):
+        y = as_matrix(data.read_targets(*block))
+        labels |= set(range(y.shape[1]) if y.shape[1] > 1 else distinct(y)[0]) - {None}
+        if len(labels) > 2:
+            break
+    return len(labels)

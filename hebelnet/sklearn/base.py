@@ -17,7 +17,8 @@ from hebelnet.sklearn.rows import Rows, checked_inputs, merged, weighted_rows
 from hebelnet.sklearn.settings import Settings
 from hebelnet.training import train
 
-FEW_ROWS = 100  # a tenth of so few could not tell which epoch is the best
+MERGED_ROWS = 100
+FEW_ROWS = 1_000  # a tenth of so few is of more use in training than in telling the best epoch
 STEADY_RATE = 1e-3  # for partial_fit, which cannot know when to anneal
 
 
@@ -38,14 +39,13 @@ class BaseMLP(Settings, ABC):
         if self.__sklearn_is_fitted__():
             del self.model_  # or a failed fit would leave it beside the new classes
         rows = self._rows(X, y, sample_weight, reset=True)
-        few = len(rows[1]) <= FEW_ROWS
-        data: Provider = self._provider(*(merged(*rows) if few else rows))
+        data: Provider = self._provider(*(merged(*rows) if len(rows[1]) <= MERGED_ROWS else rows))
         seed, validation = self._new_seed(), None
-        if not few if self.early_stopping == "auto" else self.early_stopping:
+        if len(data) > FEW_ROWS if self.early_stopping == "auto" else self.early_stopping:
             data, validation = hold_out(data, self.validation_fraction, seed=seed)
-        task, labels = self._task()
+        task, options = self._task()
         recipe = Recipe.of(task, data)
-        model = self._new_model(recipe, seed, **labels)
+        model = self._new_model(recipe, seed, **options)
         history = train(
             model,
             data,
@@ -62,10 +62,10 @@ class BaseMLP(Settings, ABC):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         first = not self.__sklearn_is_fitted__()
         data = self._provider(*self._rows(X, y, sample_weight, first, classes))
-        task, labels = self._task()
+        task, options = self._task()
         recipe = Recipe.of(task, data)
         if first:
-            model, self._ongoing = self._new_model(recipe, self._new_seed(), **labels), None
+            model, self._ongoing = self._new_model(recipe, self._new_seed(), **options), None
             model.build(data)
             _heed_constant_columns(model)
         else:

@@ -79,7 +79,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
     def _new_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _new_model(self, recipe: Recipe, seed: int, **labels: Any) -> NeuralNet:
+    def _new_model(self, recipe: Recipe, seed: int, **options: Any) -> NeuralNet:
         l2 = self.alpha / min(recipe.batch_size, recipe.rows)  # scikit-learn's is per batch
         layers: list[Layer]
         if self._is_plain:
@@ -87,5 +87,5 @@ class Settings(BaseEstimator):  # type: ignore[misc]
             layers = [HiddenLayer(units, name, init="data", l2=l2) for units in self._sizes()]
         else:
             layers = recipe.trunk(l2)
-        output = head(recipe.task, l2=l2, **labels)
+        output = head(recipe.task, l2=l2, **options)
         return NeuralNet([*layers, output], seed, preprocessing=Preprocessing("robust"))

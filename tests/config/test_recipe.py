@@ -3,6 +3,7 @@
 import copy
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 
 import hebelnet as hn
 from hebelnet.config.recipe import Recipe, batch_size, head
+from hebelnet.config.recipe import recipe as recipe_for
 from hebelnet.config.run import run_config
 from hebelnet.config.schema import Draft
 from hebelnet.data import DataProvider, Preprocessing
@@ -74,6 +76,13 @@ def test_the_written_config_is_the_whole_recipe(tmp_path):
     first, again = (hn.load(tmp_path / name / "best.h5") for name in ("run", "again"))
     assert first.layers[0].numbers == 1  # neither the flag of a missing size nor a category
     np.testing.assert_equal(weights_of(again), weights_of(first))
+
+
+@pytest.mark.parametrize(("labels", "expected"), [("ab", 0), (["a", None, "b"], 0), ("aabc", 0.1)])
+def test_only_three_or_more_classes_are_smoothed(labels, expected):
+    data = DataProvider(np.eye(len(labels)), np.array(list(labels), object))
+    splits = SimpleNamespace(task="classification", train=data)
+    assert recipe_for(splits)["model"]["layers"][-1]["label_smoothing"] == expected
 
 
 def test_a_wide_table_is_not_embedded():
