@@ -118,6 +118,7 @@ PASSES: dict[type, Callable[[Any, Value], Any]] = {
     layers.BatchNorm: _batch_norm,
     layers.Columns: _columns,
     layers.Dropout: lambda layer, x: x,
+    layers.GaussianNoise: lambda layer, x: x,
     layers.HiddenLayer: _hidden,
     layers.InputScale: lambda layer, x: x * layer.gain.value,
     layers.KOfNLayer: _affine,

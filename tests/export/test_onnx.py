@@ -72,7 +72,12 @@ def test_every_built_in_layer_has_a_pass():
     "stack",
     [
         *([HiddenLayer(7, name, dropout=0.5, init_scale=4)] for name in ACTIVATIONS),
-        [layers.Dropout(), layers.InputScale(), layers.ParametricLayer(5, "mish")],
+        [
+            layers.Dropout(),
+            layers.GaussianNoise(0.5),
+            layers.InputScale(),
+            layers.ParametricLayer(5, "mish"),
+        ],
         [layers.MaxoutLayer(4, 3), layers.BatchNorm("tanh"), layers.LayerNorm("relu", eps=0.1)],
         [layers.Residual([HiddenLayer(6)]), layers.Columns([[HiddenLayer(3)], 0, []])],
         [layers.Columns([[HiddenLayer(3)], []], [(0, 4), (2, 5)], "max")],
