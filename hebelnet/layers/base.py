@@ -23,6 +23,9 @@ class Context:
 
     In training, a short batch is filled up with other rows, whose gradient is zero. `row_shares`
     (models, rows, 1) is 0 for those and 1 / n for the n real ones, for statistics over the batch.
+
+    For sequences, `mask` (models, rows, steps) is 0 at the steps that are padding, and `reset` is
+    the signal that makes a layer forget. They travel here so that dropout cannot touch them.
     """
 
     ops: Ops
@@ -30,6 +33,8 @@ class Context:
     row_shares: Array = None
     key: Array = None
     streams: int = 0
+    mask: Array = None
+    reset: Array = None
 
     def noise(self, shape: Shape) -> Noise:
         """`uniform`, but lazy: for `ops.map`."""

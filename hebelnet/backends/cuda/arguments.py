@@ -20,6 +20,7 @@ class View(NamedTuple):
     ctype: str
     owner: object  # the whole allocation, kept alive by the view
     twin: int = 0  # the address of the same element in a bf16 copy, if there is one
+    room: int = 0  # the bytes from `address` to the end of the allocation
     steps: int = 1  # see Ops.repeat: at each of so many steps, it lies `step_stride` further on
     step_stride: int = 0
 
@@ -36,6 +37,12 @@ class View(NamedTuple):
         model, row, column = self.strides
         starts = self.address // ITEM_BYTES[self.ctype], self.step_stride, model, row
         return (column == 1 or self.shape[2] == 1) and not any(n % elements for n in starts)
+
+    def has_whole_quads(self) -> bool:
+        """Whether it can be read four elements at a time without leaving the allocation."""
+        last = (self.steps - 1) * self.step_stride + self._reach() + -self.shape[2] % 4
+        inside = self.shape[2] % 4 == 0 or last < self.room // ITEM_BYTES[self.ctype]
+        return inside and self.has_aligned_rows(4)
 
     def overlaps(self, other: "View") -> bool:
         """May say yes wrongly, though not for the slices of rows or columns that layers take."""
@@ -131,6 +138,6 @@ def gathered(source: View, index: View) -> Argument:
 def _access(view: View, passing: bool) -> str:
     if view.strides[2] == 0:
         return "PER_ROW" if view.strides[1] else "PER_MODEL"
-    if not view.has_aligned_rows(4):
+    if not view.has_whole_quads():
         return "STRIDED"
     return "PASSING" if passing and view.ctype == "float" else "ALIGNED"

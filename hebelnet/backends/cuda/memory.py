@@ -53,9 +53,9 @@ class Memory:
         if x.dtype not in _CTYPES:
             x = x.astype(np.float32)
         owner, address, twin = x if x.base is None else x.base, self.gpu.address(x), 0
+        start = self.gpu.address(owner)
         if id(owner) in self.twinned:
-            start = self.gpu.address(owner)
             twin = start + owner.nbytes // 3 * 2 + (address - start) // 2
         strides = tuple(s // x.itemsize * (n > 1) for n, s in zip(x.shape, x.strides, strict=True))
-        moves = self.tables.get(id(owner), (1, 0))
-        return View(address, x.shape, strides, _CTYPES[x.dtype], owner, twin, *moves)
+        room, moves = start + owner.nbytes - address, self.tables.get(id(owner), (1, 0))
+        return View(address, x.shape, strides, _CTYPES[x.dtype], owner, twin, room, *moves)
