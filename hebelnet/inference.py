@@ -13,6 +13,7 @@ from hebelnet.encoded import EncodedData
 from hebelnet.errors import InputError, require_count
 from hebelnet.layers.base import Context
 from hebelnet.layers.chain import Chain
+from hebelnet.layers.lstm import LSTMLayer
 from hebelnet.layers.number_embedding import NumberEmbedding
 from hebelnet.layers.output import run_loss
 from hebelnet.stack import Stack
@@ -25,6 +26,7 @@ def block_rows(network: Chain, n_in: int, models: int = 1) -> int:
     """How many rows to pass at once: enough to be fast, few enough to take little memory."""
     widths = [p.value.shape[-1] for p in network.parameters().values() if p.value.ndim]
     widths += [e.numbers * e.size for _, e in network.walk() if isinstance(e, NumberEmbedding)]
+    widths += [e.steps * e.units for _, e in network.walk() if isinstance(e, LSTMLayer)]
     return max(1, BLOCK_ELEMENTS // (models * max([n_in, *widths])))
 
 

@@ -19,10 +19,12 @@ from hebelnet.files import PathLike
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.embedding import Embedding
+from hebelnet.layers.lstm import LSTMLayer, announce_steps
 from hebelnet.layers.number_embedding import NumberEmbedding
 from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.layers.state import attributes, claim, restore
+from hebelnet.layers.steps import Steps
 from hebelnet.registry import create, describe
 
 
@@ -45,11 +47,12 @@ class NeuralNet:
         require(ok, "preprocessing", preprocessing, "a Preprocessing")
         self.layers = claim(layers)
         self.seed = int(seed)
-        self.preprocessing = preprocessing or Preprocessing()
+        recurrent = any(isinstance(inner, LSTMLayer) for _, inner in Chain(layers).walk())
+        self.preprocessing = preprocessing or Preprocessing(sequences=recurrent)
         self.target_names: list[str] = []
         self.steps_trained = 0
         self.metadata: dict[str, Any] = {}
-        self._embedding: Embedding | None = None
+        self._front: Embedding | Steps | None = None  # reads what preprocessing adds to a row
         self._built = False
         self._shapes: dict[str, Shape] = {}
 
@@ -87,7 +90,7 @@ class NeuralNet:
             self._output.observe(rows.y)
 
     def _draw_weights(self, data: Provider) -> None:
-        self._add_embedding()
+        self._add_front()
         self._network().build(self.preprocessing.width)
         needed = sum(parameter.value.nbytes for parameter in self.parameters().values())
         if needed > 1 << 30 and 3 * needed > (free := make_ops("cpu").free_bytes()):
@@ -126,7 +129,7 @@ class NeuralNet:
         """The output of `layers[layer]`."""
         count = len(self.layers)
         require_count("layer", layer, least=-count, below=count)
-        depth = layer % count + 1 + (self._embedding is not None)
+        depth = layer % count + 1 + (self._front is not None)
         return self._runner(x, device).results(lambda z: z, depth)
 
     def evaluate(
@@ -160,8 +163,8 @@ class NeuralNet:
         return cast(OutputLayer, self.layers[-1])
 
     def _named_layers(self) -> Iterator[tuple[str, Layer]]:
-        if self._embedding:
-            yield "embedding", self._embedding
+        if self._front:
+            yield type(self._front).__name__.lower(), self._front
         yield from ((str(i), layer) for i, layer in enumerate(self.layers))
 
     def _walk(self) -> Iterator[tuple[str, Layer]]:
@@ -175,9 +178,12 @@ class NeuralNet:
     def _network(self) -> Chain:
         return Chain([layer for _, layer in self._named_layers()])
 
-    def _add_embedding(self) -> None:
-        sizes = self.preprocessing.embedding_sizes
-        self._embedding = Embedding(sizes, self.preprocessing.embedding_width) if sizes else None
+    def _add_front(self) -> None:
+        sizes, steps = self.preprocessing.embedding_sizes, self.preprocessing.steps
+        self._front = Embedding(sizes, self.preprocessing.embedding_width) if sizes else None
+        if steps:
+            self._front = Steps(steps, self.preprocessing.reset_feature is not None)
+        announce_steps(self.layers, steps)
         if isinstance(first := self.layers[0], NumberEmbedding):
             first.data_numbers = self.preprocessing.numbers
 
@@ -240,7 +246,7 @@ class NeuralNet:
         self.target_names = state["target_names"]
         self.steps_trained, self.metadata = state["steps_trained"], state["metadata"]
         stored = {name: Parameter(**own) for name, own in state["parameters"].items()}
-        self._add_embedding()
+        self._add_front()
         restore(self._named_layers(), self.preprocessing.width, state["fitted"], stored)
         self._built, self._shapes = True, self._present_shapes()
 

@@ -26,7 +26,7 @@ def prediction_blocks(
     if layer is not None:
         require(not isinstance(model, Ensemble), "--layer", layer, "left out for an ensemble")
         require_count("--layer", layer, least=-len(model.layers), below=len(model.layers))
-        depth = layer % len(model.layers) + 1 + (model._embedding is not None)
+        depth = layer % len(model.layers) + 1 + (model._front is not None)
     runner = model._runner(data, device)
     for rows in runner.blocks():
         x, copied = runner.data.inputs(rows), list(_copied(rows.x, ids))

@@ -59,6 +59,8 @@ class DataConfig(Section):
     whiten: Whiten | None = None
     whiten_components: int | None = None
     whiten_eps: float = WHITEN_EPS
+    sequences: bool = False
+    reset_feature: int | None = None
 
     batch_size: int | None = None
     shuffle: bool = True
@@ -129,6 +131,8 @@ class DataConfig(Section):
             whiten=self.whiten,
             whiten_components=self.whiten_components,
             whiten_eps=self.whiten_eps,
+            sequences=self.sequences,
+            reset_feature=self.reset_feature,
         )
 
 

@@ -1,6 +1,7 @@
 """Which of a file's arrays are the inputs, the targets, the row weights and the groups."""
 
 import math
+import posixpath
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 
 from hebelnet.data.array_files import Openers
 from hebelnet.data.provider import UNNAMED_TARGET, even_blocks
+from hebelnet.data.sequences import checked_lengths, padded
 from hebelnet.errors import InputError, SettingError, listing, suggestion
 
 
 class ArrayRoles:
     """A name is that of an array in the file. Failing that, it may number a column of the inputs.
 
-    `labels` is an array of targets from another file.
+    `labels` is an array of targets from another file. Beside inputs with three axes, an array
+    called `lengths` says how many of each row's steps are real.
     """
 
     def __init__(
@@ -29,14 +32,19 @@ class ArrayRoles:
     ) -> None:
         self.file, self.arrays = file, arrays
         others = [name for name in arrays if name not in (*(target or "yY"), weights, group)]
-        usual = [name for name in others if name in ("x", "X")] or others
+        usual = [name for name in others if name in ("x", "X")]
+        usual = usual or [name for name in others if not name.endswith("lengths")] or others
         if inputs is None and len(usual) != 1:
             raise SettingError(
                 f"{file} holds the arrays {listing(arrays, 10) or 'none'}; set inputs "
                 "(data.inputs in a config, --inputs to evaluate or predict) to the one to use",
                 "inputs",
             )
-        self.x = self._array("inputs", usual[0] if inputs is None else inputs)
+        inputs = usual[0] if inputs is None else inputs
+        self.x, self.lengths = self._array("inputs", inputs), None
+        beside = posixpath.join(posixpath.dirname(inputs.lstrip("/")), "lengths")
+        if len(self.x.shape) == 3 and beside in others:
+            self.lengths = checked_lengths(arrays[beside]()[:], self.x.shape)
         self.taken: list[int] = []
         if target is None and labels is None:
             target = [name for name in "yY" if name in arrays][:1]
@@ -79,6 +87,7 @@ class ArrayRoles:
         x = self.x[start:stop]
         y = {name: self._values(part, start, stop, x) for name, part in self.y.items()}
         weights = None if self.weights is None else self._values(self.weights, start, stop, x)
+        x = x if self.lengths is None else padded(x, self.lengths[start:stop])
         return np.delete(x, self.taken, axis=1) if self.taken else x, y, weights
 
     def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hebelnet.backends.arrays import as_array, as_host_array, on_gpu
 from hebelnet.data.provider import UNNAMED_TARGET, Provider, even_blocks, is_table
+from hebelnet.data.sequences import checked_lengths, padded
 from hebelnet.errors import InputError, require
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class DataProvider(Provider):
     x is an array on either device, a memory map, an h5py data set, a SciPy sparse matrix, or a
     table: a frame of pandas, Polars or Arrow, or a dict of columns. y is one array or series, or
     for several tasks a frame, tuple or dict of them. `weights` has a number for each row, and
-    `group` a label that keeps rows together in `hold_out`.
+    `group` a label that keeps rows together in `hold_out`. For sequences (rows, steps, features),
+    `lengths` says how many of each row's steps are real.
 
     With a table, `target`, `weights` and `group` may name its columns, which then are not inputs.
     """
@@ -35,6 +37,7 @@ class DataProvider(Provider):
         target: str | Sequence[str] | None = None,
         weights: Any = None,
         group: Any = None,
+        lengths: Any = None,
         shuffle: bool = True,
         stream: bool | None = None,
     ) -> None:
@@ -60,6 +63,8 @@ class DataProvider(Provider):
             self.x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
             self.shape = self.x.shape
             self.in_memory = on_gpu(self.x) or type(self.x) is np.ndarray
+        self.lengths = None if lengths is None else checked_lengths(lengths, self.shape)
+        self.in_memory = self.in_memory and lengths is None
         self.y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}
         self.weights, self.group = (
             None if values is None or key in names else as_host_array(_sliceable(values))
@@ -79,6 +84,7 @@ class DataProvider(Provider):
         x, y, weights = (self.x[start:stop], {}, None) if table is None else table.read(start, stop)
         y = y or {name: values[start:stop] for name, values in self.y.items()}
         weights = weights if self.weights is None else self.weights[start:stop]
+        x = x if self.lengths is None else padded(x, self.lengths[start:stop])
         return x.toarray() if hasattr(x, "toarray") else x, y, weights
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:

@@ -12,9 +12,17 @@ from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.data.matrices import as_floats
 from hebelnet.data.provider import Provider, Rows, each_block, is_table, read_rows, sample_of
 from hebelnet.data.scaling import Scaler, Summary
+from hebelnet.data.sequences import Sequences
 from hebelnet.data.tally import EMPTY, Tally
 from hebelnet.data.whitening import Whitener
-from hebelnet.errors import InputError, require, require_choice, require_count, require_range
+from hebelnet.errors import (
+    InputError,
+    require,
+    require_choice,
+    require_count,
+    require_flag,
+    require_range,
+)
 
 if TYPE_CHECKING:
     from hebelnet.data.columns import Columns
@@ -31,7 +39,9 @@ class Preprocessing:
     `scale` is "standard" (mean and deviation), "robust" (median and quartiles, then a smooth clip),
     "pixels" (whole numbers over 255), "none", or "auto": standard for a table, none for an array.
     For a table, `columns` states types instead of having them inferred, and `drop` leaves columns
-    out. `whiten` comes last; PCA keeps `whiten_components` of the axes, by default all.
+    out. `whiten` comes last; PCA keeps `whiten_components` of the axes, by default all. With
+    `sequences`, x is (rows, steps, features), and `reset_feature` may number the one that makes
+    LSTM layers forget; see docs/sequences.md.
 
     An encoded row holds the numbers, the flags of missing ones, the one-hot categories, and last
     the codes of the categories that the model embeds.
@@ -49,6 +59,8 @@ class Preprocessing:
         whiten: Whiten | None = None,
         whiten_components: int | None = None,
         whiten_eps: float = WHITEN_EPS,
+        sequences: bool = False,
+        reset_feature: int | None = None,
     ) -> None:
         require_choice("scale", scale, get_args(Scale))
         require(isinstance(columns, Mapping | None), "columns", columns, "a type for each name")
@@ -62,6 +74,11 @@ class Preprocessing:
         require_range("whiten_eps", whiten_eps)
         used = whiten or whiten_eps == WHITEN_EPS
         require(used, "whiten_eps", whiten_eps, "left out unless whiten is set")
+        require_flag("sequences", sequences)
+        require(not (sequences and whiten), "whiten", whiten, "left out for sequences")
+        used = sequences or reset_feature is None
+        require(used, "reset_feature", reset_feature, "left out unless sequences is set")
+        self.sequences, self.reset_feature = sequences, reset_feature
         self.scale, self.whiten = scale, whiten
         self.whiten_components, self.whiten_eps = whiten_components, whiten_eps
         self.columns = {str(name): kind for name, kind in (columns or {}).items()}
@@ -69,6 +86,7 @@ class Preprocessing:
         self.embedding_width = 8
         self._raw_width = 0  # of an array
         self._table: Columns | None = None
+        self._sequences: Sequences | None = None
         self._scaler: Scaler | None = None
         self._whitener: Whitener | None = None
         self._tally = Tally()
@@ -79,8 +97,15 @@ class Preprocessing:
         return self._table.embedding_sizes if self._table else []
 
     @property
+    def steps(self) -> int:
+        """Those of a row, or 0 if the rows are no sequences."""
+        return self._sequences.steps if self._sequences else 0
+
+    @property
     def numbers(self) -> int:
         """So many of the first encoded columns are numbers, and not flags or categories."""
+        if self._sequences:
+            return self.width - self.steps * (1 + (self.reset_feature is not None))
         if self._scaler and not self._whitener:
             return len(self._scaler.gain)
         return self.width - len(self.embedding_sizes)
@@ -88,12 +113,14 @@ class Preprocessing:
     def fit(self, data: Provider) -> None:
         self._table = self._scaler = self._whitener = None
         first = read_rows(data, 0, 1).x
-        if is_table(first):
+        if is_table(first) and not self.sequences:
             self._fit_table(data)
         else:
-            self._fit_array(data, as_array(first))
+            self._fit_array(data, first)
         self.width = self._scaler.width if self._scaler else self._raw_width
         self.width += self._table.one_hot_width if self._table else 0
+        if self._sequences:
+            self.width = self._parts(first, 0)[0].shape[1]
         if self.whiten:
             blocks = (as_host_array(self._parts(r.x, r.start)[0]) for r in each_block(data))
             settings = self.whiten, self.whiten_components, self.whiten_eps
@@ -119,6 +146,8 @@ class Preprocessing:
 
         For a table that is a dict, with an entry for each column of numbers.
         """
+        if self._sequences:
+            return self._sequences.backprop(df_encoded, x, self._scaler)
         df = self._whitener.backprop(df_encoded) if self._whitener else df_encoded
         if self._table and self._scaler:
             numbers = self._table.numbers(self._table.table(x))
@@ -140,6 +169,7 @@ class Preprocessing:
             "raw_width": self._raw_width,
             "embedding_width": self.embedding_width,
             "table": self._table and self._table.state(),
+            "sequences": self._sequences and vars(self._sequences),
             "scaler": self._scaler and vars(self._scaler),
             "whitener": self._whitener and vars(self._whitener),
         }
@@ -151,6 +181,8 @@ class Preprocessing:
         self.embedding_width = state["embedding_width"]
         self._scaler = state["scaler"] and Scaler(**state["scaler"])
         self._whitener = state["whitener"] and Whitener(**state["whitener"])
+        if state.get("sequences"):
+            self._sequences = Sequences(**state["sequences"])
         if state["table"]:
             from hebelnet.data.columns import Columns
 
@@ -163,11 +195,15 @@ class Preprocessing:
         self._table, summary = survey(data, self.columns, self.drop)
         self._scaler = Scaler.fitted("standard" if self.scale == "auto" else self.scale, summary)
 
-    def _fit_array(self, data: Provider, first: Array) -> None:
+    def _fit_array(self, data: Provider, first: Any) -> None:
         for key in "columns", "drop":
             given = getattr(self, key)
             require(not given, key, given, "left out for an array, whose columns have no names")
-        self._raw_width = math.prod(first.shape[1:])
+        if self.sequences:
+            self._sequences = Sequences.of(first, self.reset_feature, self.scale)
+            self._scaler = self._sequences.scaler(data)
+            return
+        self._raw_width = math.prod(as_array(first).shape[1:])
         if not self._raw_width:
             raise InputError("x has no columns")
         if self.scale in ("standard", "robust"):
@@ -187,6 +223,8 @@ class Preprocessing:
             notes.update({(EMPTY, name): int(count) for name, count in gaps.items()})
             one_hot, codes = self._table.coded(table, notes)
             dense = np.hstack([self._scaler.apply(numbers), one_hot])
+        elif self._sequences:
+            (dense, notes[EMPTY, "x"]), codes = self._sequences.encode(x, start, self._scaler), None
         else:
             dense, codes = self._numbers(x, start), None
             if self._scaler:
@@ -209,4 +247,13 @@ class Preprocessing:
         return as_floats(self._array(x), self._raw_width, self.scale, start)
 
 
-_SETTINGS = ("scale", "columns", "drop", "whiten", "whiten_components", "whiten_eps")
+_SETTINGS = (
+    "scale",
+    "columns",
+    "drop",
+    "whiten",
+    "whiten_components",
+    "whiten_eps",
+    "sequences",
+    "reset_feature",
+)

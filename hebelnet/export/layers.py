@@ -14,6 +14,7 @@ from hebelnet.layers.chain import Chain
 from hebelnet.layers.embedding import Embedding
 from hebelnet.layers.periodic import wave
 from hebelnet.layers.piecewise_linear import ramp
+from hebelnet.layers.steps import Steps
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda z: z,
@@ -35,6 +36,8 @@ def forward(layer: Any, x: Value) -> Value:
 
 def require_exportable(name: str, layer: layers.Layer) -> None:
     """By its exact class, since a subclass may compute anything."""
+    if isinstance(layer, Steps):
+        raise InputError("a model that reads sequences, as LSTM layers do, cannot be exported")
     if type(layer) not in PASSES:
         raise InputError(
             f"layer {name} ({type(layer).__name__}) cannot be exported: only hebelnet's own "

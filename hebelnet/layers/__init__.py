@@ -12,6 +12,7 @@ from hebelnet.layers.input_scale import InputScale
 from hebelnet.layers.k_of_n import KOfNLayer
 from hebelnet.layers.layer_norm import LayerNorm
 from hebelnet.layers.logistic import LogisticLayer
+from hebelnet.layers.lstm import LSTMLayer
 from hebelnet.layers.maxout import MaxoutLayer
 from hebelnet.layers.multitask import MultitaskTopLayer
 from hebelnet.layers.parameter import Parameter
@@ -32,6 +33,7 @@ __all__ = [
     "HiddenLayer",
     "InputScale",
     "KOfNLayer",
+    "LSTMLayer",
     "Layer",
     "LayerNorm",
     "LinearRegressionLayer",
