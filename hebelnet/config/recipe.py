@@ -27,10 +27,11 @@ from hebelnet.layers.labels import distinct
 from hebelnet.layers.output import Head, as_matrix
 from hebelnet.optimizers import AdamW, Cosine
 
-UNITS = 192, 192, 192
+UNITS, MULTICLASS_UNITS = (192,) * 3, (256,) * 3
 PEAK_RATE = 0.01
 STEPS = 2_500  # about as many as a run takes, within the bounds on its epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 50
+FEWEST_MULTICLASS_ROWS = 4_000
 FEWEST_BINS, MOST_BINS = 16, 128
 ALL_BINS = 2_048  # over all columns; with more, the embedding would take most of the time
 
@@ -46,18 +47,23 @@ class Recipe:
     rows: int
     columns: int
     batch_size: int
+    classes: int = 0  # of a classification; any number above 2 will do for more
 
     @classmethod
     def of(cls, task: Task, data: Provider) -> Self:
         x = read_rows(data, 0, 1).x
         columns = len(getattr(x, "columns", x)) if is_table(x) else math.prod(x.shape[1:])
-        return cls(task, len(data), columns, data.batch_size)
+        classes = _some_classes(data) if task == "classification" else 0
+        return cls(task, len(data), columns, data.batch_size, classes)
 
     def trunk(self, l2: float = 0.0) -> list[Layer]:
         """All but the output layer."""
         activation: ActivationName = "relu" if self.task == "regression" else "selu"
         layers: list[Layer] = [InputScale(rate_multiplier=32, decay_multiplier=0.2)]
-        layers += [ParametricLayer(n, activation, Cosine(0.2), init="data", l2=l2) for n in UNITS]
+        units, dropout = (MULTICLASS_UNITS, 0.1) if self.is_multiclass else (UNITS, 0.2)
+        layers += [
+            ParametricLayer(n, activation, Cosine(dropout), init="data", l2=l2) for n in units
+        ]
         if self.columns > ALL_BINS // FEWEST_BINS:
             return layers
         bins = max(FEWEST_BINS, min(MOST_BINS, ALL_BINS // max(self.columns, 1), self.rows // 8))
@@ -65,13 +71,30 @@ class Recipe:
 
     def optimizer(self, peak: float = PEAK_RATE, decay: bool = True) -> AdamW:
         """The fewer the rows, the stronger the weight decay."""
-        weight_decay = float(f"{min(2.5, 150 / self.rows**0.7):.2g}") if decay else 0.0
+        strength = 375 if self.task == "multilabel" else 150
+        weight_decay = float(f"{min(2.5, strength / self.rows**0.7):.2g}") if decay else 0.0
         return AdamW(Cosine(peak, warmup=0.05), betas=(0.9, 0.95), weight_decay=weight_decay)
 
     @property
     def epochs(self) -> int:
         wanted = round(STEPS / math.ceil(self.rows / self.batch_size))
-        return min(max(wanted, FEWEST_EPOCHS), MOST_EPOCHS)
+        epochs = min(max(wanted, FEWEST_EPOCHS), MOST_EPOCHS)
+        return round(1.6 * epochs) if self.is_multiclass else epochs
+
+    @property
+    def is_multiclass(self) -> bool:
+        """Many rows of three or more classes repay a larger net, a longer run and smoothing."""
+        return self.classes > 2 and self.rows >= FEWEST_MULTICLASS_ROWS
+
+    @property
+    def monitor(self) -> str:
+        """The loss is the steadier guide, but under smoothing it favours early, noisy epochs."""
+        return "error" if self.is_multiclass else "loss"
+
+    def output(self, **options: Any) -> Head:
+        return head(
+            self.task, **options, **({"label_smoothing": 0.1} if self.is_multiclass else {})
+        )
 
 
 def head(task: Task, **options: Any) -> Head:
@@ -80,11 +103,6 @@ def head(task: Task, **options: Any) -> Head:
         return LinearRegressionLayer(init="zeros", **options)
     kind = LogisticLayer if task == "multilabel" else SoftmaxLayer
     return kind(init="zeros", **options)
-
-
-def smoothing(classes: int) -> dict[str, float]:
-    """A softmax layer's option. With two classes it gains little and spoils probabilities."""
-    return {"label_smoothing": 0.1} if classes > 2 else {}
 
 
 def recipe(splits: Splits | None) -> dict[str, Any]:
@@ -96,14 +114,13 @@ def recipe(splits: Splits | None) -> dict[str, Any]:
     output: Layer
     if splits and splits.task == "multitask":
         output = MultitaskTopLayer([head(task) for task in splits.tasks.values()])
-    elif splits and splits.task == "classification":
-        output = head(own.task, **smoothing(_some_classes(splits.train)))
     else:
-        output = head(own.task)
+        output = own.output()
+    monitor = own.monitor if splits and splits.config.validated else "loss"
     return {
         "model": {"layers": plain([*own.trunk(), output])},
         "optimizer": plain(own.optimizer()),
-        "training": {"epochs": own.epochs},
+        "training": {"epochs": own.epochs, "monitor": monitor},
     }
 
 

@@ -52,6 +52,7 @@ class BaseMLP(Settings, ABC):
             recipe.optimizer(self.learning_rate_init or PEAK_RATE, decay=not self._is_plain),
             self.max_iter or recipe.epochs,
             validation=validation,
+            monitor="loss" if validation is None or self._is_plain else recipe.monitor,
             patience=self.n_iter_no_change if self.early_stopping not in ("auto", False) else None,
             device=self.device,
             progress=bool(self.verbose),

@@ -7,7 +7,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 
-from hebelnet.config.recipe import smoothing
 from hebelnet.data.tasks import Task
 from hebelnet.errors import InputError, listing
 from hebelnet.sklearn.base import BaseMLP
@@ -65,8 +64,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _task(self) -> tuple[Task, dict[str, Any]]:
         if self._several:
             return "multilabel", {"classes": [0, 1]}
-        options = {} if self._is_plain else smoothing(len(self.classes_))
-        return "classification", {"classes": self.classes_.tolist(), **options}
+        return "classification", {"classes": self.classes_.tolist()}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -85,7 +85,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         if self._is_plain:
             name: Any = SYNONYMS.get(self.activation or "", self.activation or "relu")
             layers = [HiddenLayer(units, name, init="data", l2=l2) for units in self._sizes()]
+            layers.append(head(recipe.task, l2=l2, **options))
         else:
-            layers = recipe.trunk(l2)
-        output = head(recipe.task, l2=l2, **options)
-        return NeuralNet([*layers, output], seed, preprocessing=Preprocessing("robust"))
+            layers = [*recipe.trunk(l2), recipe.output(l2=l2, **options)]
+        return NeuralNet(layers, seed, preprocessing=Preprocessing("robust"))

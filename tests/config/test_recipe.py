@@ -78,11 +78,20 @@ def test_the_written_config_is_the_whole_recipe(tmp_path):
     np.testing.assert_equal(weights_of(again), weights_of(first))
 
 
-@pytest.mark.parametrize(("labels", "expected"), [("ab", 0), (["a", None, "b"], 0), ("aabc", 0.1)])
-def test_only_three_or_more_classes_are_smoothed(labels, expected):
-    data = DataProvider(np.eye(len(labels)), np.array(list(labels), object))
-    splits = SimpleNamespace(task="classification", train=data)
-    assert recipe_for(splits)["model"]["layers"][-1]["label_smoothing"] == expected
+@pytest.mark.parametrize(
+    ("labels", "rows", "validated", "expected"),
+    [
+        (["a", None, "b"], 6000, True, (0, "loss")),
+        (["a", "b", "c"], 600, True, (0, "loss")),
+        (["a", "b", "c"], 6000, True, (0.1, "error")),
+        (["a", "b", "c"], 6000, False, (0.1, "loss")),
+    ],
+)
+def test_many_rows_of_several_classes_are_smoothed(labels, rows, validated, expected):
+    data = DataProvider(np.zeros((rows, 1)), np.array(labels, object).repeat(rows // 3))
+    config = SimpleNamespace(validated=validated)
+    tree = recipe_for(SimpleNamespace(task="classification", train=data, config=config))
+    assert (tree["model"]["layers"][-1]["label_smoothing"], tree["training"]["monitor"]) == expected
 
 
 def test_a_wide_table_is_not_embedded():
