@@ -3,7 +3,6 @@
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.layers.activations import logistic
 
 
 def advance(
@@ -52,7 +51,12 @@ def retreat(
 
 
 def _gates(i: Array, f: Array, g: Array, o: Array) -> tuple[Array, ...]:
-    return logistic(i), logistic(f), np.tanh(g), logistic(o)
+    return _sigmoid(i), _sigmoid(f), np.tanh(g), _sigmoid(o)
+
+
+def _sigmoid(z: Array) -> Array:
+    """Quicker than `activations.logistic`, whose exact small values a gate has no use for."""
+    return 0.5 + 0.5 * np.tanh(0.5 * z)
 
 
 def _kept(f: Array, reset: Array) -> Array:
