@@ -46,18 +46,18 @@ def trace_hebelnet(w: argparse.Namespace, precision: str) -> Trace:
 
 
 def trace_torch(w: argparse.Namespace, precision: str, graphed: bool) -> Trace:
-    """For bf16 the parameters are bf16 too: autocast would have cuDNN repack them at each step."""
+    """In place of bf16 it takes fp16, weights and all: only that is sure to reach cuDNN."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    dtype = torch.float16 if precision == "bf16" else torch.float32
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
     x, y = (torch.from_numpy(a).to(device) for a in make_data(w))
     x = x.transpose(0, 1).contiguous().to(dtype)  # steps first, as cuDNN takes them
     lstm = torch.nn.LSTM(w.features, w.units, bidirectional=True, device=device, dtype=dtype)
     top = torch.nn.Linear(2 * w.units, CLASSES, device=device, dtype=dtype)
     parameters = [*lstm.parameters(), *top.parameters()]
-    optimizer = torch.optim.AdamW(parameters, 1e-3, fused=True, capturable=graphed)
+    optimizer = torch.optim.AdamW(parameters, 1e-3, eps=1e-4, fused=True, capturable=graphed)
     rows = torch.arange(w.batch, device=device)
 
     def step() -> torch.Tensor:
