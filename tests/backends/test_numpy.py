@@ -74,7 +74,7 @@ def test_playing_a_tape_is_doing_the_work(block, monkeypatch):
         return weights_of(models[1]), histories[1].rows
 
     taped = trained()
-    monkeypatch.setattr(ops, "Tape", lambda: None)
+    monkeypatch.setattr(ops, "Tape", lambda _: None)
     np.testing.assert_equal(taped, trained())
 
 
@@ -95,7 +95,7 @@ def test_work_is_run_once_unless_it_has_array_code_of_its_own():
 
 
 def test_a_tape_lends_memory_again_only_once_all_views_are_gone():
-    tape = Tape()
+    tape = Tape(1)
     view = tape.empty((1, 4, 4), "f")[:, 1:].mT
     address = view.base.ctypes.data
     tape.add(np.copyto, view, 0)

@@ -32,6 +32,37 @@ def slabs(shape: Shape, width: int, values: Sequence[Any]) -> Iterator[tuple[Any
         )
 
 
+def bands(shape: Shape, count: int, values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """A loop's arguments for each of so many parts: of the models if there are several, or rows."""
+    axis = int(shape[0] == 1)
+    for part in even_slices(shape[axis], count):
+        size = *shape[:axis], part.stop - part.start, *shape[axis + 1 :]
+        yield *size, part.start * axis, *(_cut(x, axis, part) for x in values)
+
+
+def product_parts(
+    count: int, a: Array, b: Array, bias: Array, z: Array
+) -> Iterator[tuple[Any, ...]]:
+    """`product`'s arguments in so many parts. Each part packs all of one factor: the smaller."""
+    axis = 0 if len(z) > 1 else 2 if z.shape[2] > 4 * z.shape[1] else 1
+    for part in even_slices(z.shape[axis], count):
+        own_a, own_b = (
+            a if axis == 2 else _cut(a, axis, part),
+            b if axis == 1 else _cut(b, axis, part),
+        )
+        yield own_a, own_b, _cut(bias, axis, part), _cut(z, axis, part)
+
+
+def even_slices(length: int, count: int) -> list[slice]:
+    count = max(1, min(count, length))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def _cut(x: Any, axis: int, part: slice) -> Any:
+    varies = isinstance(x, np.ndarray) and x.shape[axis] > 1
+    return x[(slice(None),) * axis + (part,)] if varies else x
+
+
 def product(a: Array, b: Array, bias: Array, out: Array) -> None:
     # NumPy does not hand a sum of one term to BLAS, and its own loop for that is slow.
     (np.multiply if a.shape[2] == b.shape[1] == 1 else np.matmul)(a, b, out)

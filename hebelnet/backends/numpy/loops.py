@@ -50,7 +50,7 @@ from numpy import inf, nan
 
 
 @numba.njit(cache=CACHED, error_model="numpy", nogil=True)
-def loop(models, rows, columns, {parameters}):
+def loop(models, rows, columns, first_row, {parameters}):
     for m in range(models):
         for r in range(rows):
             {each_row}
@@ -81,10 +81,11 @@ def prepared(
 ) -> tuple[Loop, list[Any]] | None:
     """The loop for `Ops.map` on float32 arrays, `Noise` and numbers, and its arguments.
 
-    The arrays for its results are to follow those. None if the formula is better left to NumPy.
+    Before those it takes the shape and the number of the first row, and after them the arrays
+    for its results. None if the formula is better left to NumPy.
     """
     slots: list[Any] = []
-    values: list[Any] = [*shape]
+    values: list[Any] = []
     for x in args:
         if isinstance(x, np.ndarray):
             place = next((i for i, target in enumerate(out) if target is x), None)
@@ -141,7 +142,7 @@ def _source(
         if slot.kind == "noise":
             parameters.append(f"stream{i}")
             each_row.append(f"key{i} = derive(np.uint32({name}[{at}]), stream{i})")
-            bits = f"derive(key{i}, r * columns + c)"
+            bits = f"derive(key{i}, (first_row + r) * columns + c)"
             each_element.append(f"x{i} = f32(np.int32({bits} >> 8)) * f32(2.0**-24)")
         else:
             value = name if slot.kind == "number" else f"f32({name}[{at}])"

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ import numpy as np
 from hebelnet.backends import random
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Product, RowSum, Shape
-from hebelnet.backends.numpy import calls, loops
+from hebelnet.backends.numpy import calls, lanes, loops
 from hebelnet.backends.numpy.tape import Tape
 
 LOOP_ELEMENTS = 1 << 14  # from this size on, see loops.py
+LANE_TERMS = 1 << 20  # the least part of a product that is worth a thread
+FIRST = slice(1)
 
 
 class NumpyOps(Ops):
@@ -27,26 +29,31 @@ class NumpyOps(Ops):
     def __init__(self, dtype: type[np.floating[Any]] = np.float32) -> None:
         self.dtype = dtype
         self.compiling = False
+        self.looping = False  # whether the compiler is loaded, so that small loops pay too
         self.tape: Tape | None = None
+        self.taping = ExitStack()
 
     def map(
         self, formula: Formula, *args: Any, out: Sequence[Array] = (), narrow: bool = False
     ) -> Any:
-        if self.compiling and math.prod(shape := _shape(args)) >= LOOP_ELEMENTS:
+        size = math.prod(shape := _shape((*args, *out))) if self.compiling else 0
+        if size >= LOOP_ELEMENTS or (size > 1 and out and self.looping):
             if isinstance(z := args[0], Product) and z.bias is not None:
                 formula, args = _with_bias(formula), (Product(z.a, z.b), z.bias, *args[1:])
             args = tuple(a if isinstance(a, Noise) else self._operand(a) for a in args)
             if found := loops.prepared(formula, args, out, shape):
                 loop, values = found
                 arrays = tuple(out) or tuple(self.empty(shape) for _ in range(loop.results))
-                self._do(loop.function, *values, *arrays)
+                parts = calls.bands(shape, self._lanes(size // LOOP_ELEMENTS), (*values, *arrays))
+                self._do(loop.function, list(parts), written=slice(-len(arrays), None))
+                self.looping = True
                 return arrays if loop.returns_tuple and len(out) != 1 else arrays[0]
         operands = tuple(map(self._operand, args))
         if not out:
             return self._make(formula, *operands, dtype=self.dtype)
         width = max(a.shape[2] for a in (*operands, *out) if isinstance(a, np.ndarray))
         for part in calls.slabs(out[0].shape, width, (*out, *operands)):
-            self._do(calls.store, part[: len(out)], formula, part[len(out) :])
+            self._do(calls.store, [(part[: len(out)], formula, part[len(out) :])])
         return tuple(out) if len(out) > 1 else out[0]
 
     def evaluate(self, x: Any) -> Array:
@@ -56,9 +63,13 @@ class NumpyOps(Ops):
             case Product(a, b, bias):
                 models = max(x.shape[0], 1 if bias is None else len(bias))
                 z = self._empty((models, *x.shape[1:]), np.result_type(a, b))
-                self._do(calls.product, a, b, bias, z)
+                count = self._lanes(z.size * a.shape[2] // LANE_TERMS)
+                parts = calls.product_parts(count, a, b, bias, z)
+                self._do(calls.product, list(parts), written=slice(3, 4))
                 return z
             case RowSum(a, b):
+                if self.tape:
+                    self.tape.change_lanes()
                 return self._make(calls.row_sum, a, b)
             case Noise(key, stream, shape):
                 return self._make(random.uniform, key, stream, shape, dtype=self.dtype)
@@ -82,24 +93,25 @@ class NumpyOps(Ops):
     def zeros(self, shape: Shape, operand: bool = False) -> Array:
         if not self.tape:
             return np.zeros(shape, self.dtype)
-        self._do(np.copyto, x := self.empty(shape), 0)
+        self._do(np.copyto, [(x := self.empty(shape), 0)])
         return x
 
     def array(self, values: Array) -> Array:
         host = values if isinstance(values, np.ndarray) else values.get()
         array = np.ascontiguousarray(host, np.int32 if host.dtype.kind == "i" else self.dtype)
-        self.tape = self.tape if array is values else None
+        if array is not values:
+            self._drop_tape()
         return array
 
     def assign(self, out: Array, values: Array) -> None:
-        self.tape = None
+        self._drop_tape()
         self.send(out, values)
 
     def send(self, out: Array, values: Array) -> None:
         out[...] = values if isinstance(values, np.ndarray) else values.get()
 
     def to_host(self, x: Array) -> np.ndarray:
-        self.tape = None
+        self._drop_tape()
         return np.array(x)
 
     def free_bytes(self) -> int:
@@ -112,7 +124,7 @@ class NumpyOps(Ops):
         return np.errstate(all="ignore")
 
     def eager(self) -> AbstractContextManager[object]:
-        self.tape = None
+        self._drop_tape()
         return nullcontext()
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
@@ -121,19 +133,36 @@ class NumpyOps(Ops):
         Work that a tape would miss, such as a layer's own array code, drops the tape by way of
         `eager` or of a copy from or to the host. It is then run in full each time.
         """
-        tapes: list[Tape | None] = []
+        tape: Tape | None = None
+        count = min(lanes.threads(), lanes.MAX_LANES)
 
         def run() -> None:
-            if tapes and tapes[0]:
-                return tapes[0].play()
-            self.compiling, self.tape = self.dtype is np.float32, None if tapes else Tape()
-            try:
-                work()
-                tapes[:] = [self.tape]
-            finally:
-                self.compiling, self.tape = False, None
+            nonlocal tape
+            with (
+                self.taping
+            ):  # in which BLAS has one thread, so that the first run is like the rest
+                self.taping.enter_context(lanes.blas().limit(limits=1))
+                if tape:
+                    return tape.lanes.run()
+                self.compiling, self.looping, self.tape = (
+                    self.dtype is np.float32,
+                    False,
+                    Tape(count),
+                )
+                try:
+                    work()
+                    tape = self.tape
+                finally:
+                    self.compiling, self.tape = False, None
 
         return run
+
+    def _drop_tape(self) -> None:
+        self.tape = None
+        self.taping.close()
+
+    def _lanes(self, worth: int) -> int:
+        return min(worth, len(self.tape.lanes.calls)) if self.tape else 1
 
     def _operand(self, x: Any) -> Any:
         # A Python float times a comparison would be float64.
@@ -142,11 +171,14 @@ class NumpyOps(Ops):
     def _empty(self, shape: Shape, dtype: Any) -> np.ndarray:
         return self.tape.empty(shape, dtype) if self.tape else np.empty(shape, dtype)
 
-    def _do(self, function: Callable[..., object], *args: Any) -> None:
-        """Call a function that writes into its arguments."""
-        function(*args)
+    def _do(
+        self, function: Callable[..., object], parts: Sequence[Any], written: slice = FIRST
+    ) -> None:
+        """Call a function with each tuple of arguments. It writes into that slice of them."""
+        for args in parts:
+            function(*args)
         if self.tape:
-            self.tape.add(function, *args)
+            self.tape.add(function, parts, written)
 
     def _make(self, function: Callable[..., Any], *args: Any, dtype: Any = None) -> Any:
         """Call a function that returns an array or several. Each becomes a new, contiguous one."""
@@ -155,7 +187,7 @@ class NumpyOps(Ops):
         if self.tape:
             arrays = tuple(self.tape.empty(r.shape, dtype or r.dtype) for r in results)
             calls.store(arrays, lambda: results, ())
-            self.tape.add(calls.store, arrays, function, args)
+            self.tape.add(calls.store, [(arrays, function, args)], FIRST)
         else:
             arrays = tuple(
                 r.astype(dtype or r.dtype, "C", copy=any(r is arg for arg in args)) for r in results
@@ -169,4 +201,5 @@ def _with_bias(formula: Formula) -> Formula:
 
 
 def _shape(args: Sequence[Any]) -> Shape:
-    return tuple(map(max, (1, 1, 1), *(a.shape for a in args if getattr(a, "shape", ()))))
+    shapes = (a.shape for a in args if getattr(a, "shape", ()))
+    return tuple(map(max, zip((1, 1, 1), *shapes, strict=True)))

@@ -7,12 +7,13 @@ network's arithmetic. A tape holds just those last calls, with their arrays, and
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hebelnet.backends.lazy import Shape
+from hebelnet.backends.numpy.lanes import Lanes
 
 ALIGNMENT = 64  # a cache line
 
@@ -23,8 +24,8 @@ class Tape:
     So the steps on a tape use the same few arrays, which stay in the cache.
     """
 
-    def __init__(self) -> None:
-        self.calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.lane = Lanes(lanes), 0
         self.free: dict[int, list[memoryview]] = defaultdict(list)
         self.lent: dict[int, memoryview] = {}  # by the id of the array that the work was given
 
@@ -37,12 +38,14 @@ class Tape:
         weakref.finalize(array, _give_back, self.lent, id(array), self.free[size])
         return array.reshape(shape)
 
-    def add(self, function: Callable[..., object], *args: Any) -> None:
-        self.calls.append((function, self._detached(args)))
+    def add(self, function: Callable[..., object], parts: Sequence[Any], written: slice) -> None:
+        """A call for each of some tuples of arguments. Several go to a lane each."""
+        first = 0 if len(parts) > 1 else self.lane
+        self.lanes.add(function, dict(enumerate(map(self._detached, parts), first)), written)
 
-    def play(self) -> None:
-        for function, args in self.calls:
-            function(*args)
+    def change_lanes(self) -> None:
+        """For the calls that are too small to split."""
+        self.lane = (self.lane + 1) % len(self.lanes.calls)
 
     def _detached(self, x: Any) -> Any:
         """The same, but with views that do not keep the pool's memory from being used again."""
