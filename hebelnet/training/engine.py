@@ -1,13 +1,12 @@
 """The training step, and running many of them with the host out of the way.
 
-The host plans a *leg* of up to a thousand steps: each step's rows, random key and schedule values
-go to the device as tables. The device works through them in *bursts* of a few dozen steps, each
-one call of a recording (on a GPU, a graph), and the host reads the loss once, at the leg's end.
+The host plans a *leg* of up to a thousand steps: see plan.py. The device works through it in
+*bursts* of a few dozen steps, each one call of a recording (on a GPU, a graph), and the host reads
+the loss once, at the leg's end.
 """
 
 import functools
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,15 +14,14 @@ import numpy as np
 
 from hebelnet.backends import Array, ColumnIndex, RowSum
 from hebelnet.backends.formulas import identity, ratio
-from hebelnet.backends.random import derive
 from hebelnet.layers.base import Context
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.output import OutputLayer, run_loss
 from hebelnet.model import NeuralNet
-from hebelnet.optimizers import Clock, Optimizer
-from hebelnet.optimizers.schedules import values_at
+from hebelnet.optimizers import Optimizer
 from hebelnet.stack import Stack
 from hebelnet.training.feed import Feed, Span
+from hebelnet.training.plan import Plan
 from hebelnet.training.ranks import ALONE, Ranks
 from hebelnet.training.updater import Updater
 
@@ -42,14 +40,6 @@ class Batch(NamedTuple):
     row_shares: Array
 
 
-class Tables(NamedTuple):
-    """What can be known of a leg before the one before it has ended."""
-
-    shuffles: np.ndarray  # a key for each member
-    keys: np.ndarray  # for each member and step
-    numbers: np.ndarray  # the optimizer's, the layers' settings, and whether the member takes part
-
-
 class Engine:
     def __init__(
         self,
@@ -61,37 +51,21 @@ class Engine:
         ranks: Ranks = ALONE,
     ) -> None:
         self.stack, self.feed, self.ops = stack, feed, stack.ops
-        self.optimizers, self.epochs, self.ranks = optimizers, epochs, ranks
+        self.nominal_batch, self.ranks = optimizers[0].nominal_batch, ranks
         self.updater = Updater(stack, optimizers, ranks)
         self.head: OutputLayer = stack.network.layers[-1]  # type: ignore[assignment]
-        # A model that has trained before goes on to random numbers that it has not seen.
-        self.seeds = derive([m.seed for m in models], [m.steps_trained for m in models])[:, None]
-        self.seeds ^= np.uint32(ranks.rank << 16)  # or all ranks would drop the same units
-        alike = defaultdict(list)
-        for m, optimizer in enumerate(optimizers):
-            alike[id(optimizer), feed.steps_per_epoch[m]].append(m)
-        self.alike = list(alike.values())  # groups of members with the same coefficients
-
         ops, size = self.ops, stack.size
         step_flops = 6 * feed.batch_size * sum(values.size for values in stack.values.values())
         leg = min(MAX_LEG, max(1, int(LEG_SECONDS * ops.flops / step_flops)))
         room = min(BURST_BYTES, STACK_BURST_BYTES // size)
         self.burst = min(MAX_BURST, leg, max(1, room // (4 * feed.batch_size * feed.x.shape[2])))
         self.leg = leg - leg % self.burst
-        self.names = list(optimizers[0].coefficients(Clock(np.zeros(1, int), 1, epochs)))
         length = min(self.leg, max(feed.span_lengths()))
-        self.plan = ops.array(np.zeros((size, length, 4), np.int32))
-        self.keys = ops.array(np.zeros((size, length, 1), np.int32))
-        self.numbers = ops.array(
-            np.zeros((size, length, len(self.names) + len(stack.scheduled) + 1))
-        )
+        self.plan = Plan(stack, feed, models, optimizers, epochs, length, ranks.rank)
         self.window = ops.array(np.zeros((1, self.burst, 1)))  # the steps of the next burst
         self.task_weights = ops.array(np.array([[self.head.task_weights]], float))
         tasks = len(self.head.task_weights)
         self.sums = ops.array(np.zeros((2 * size, feed.batch_size, tasks)))  # losses, then weights
-        self.steps = int(feed.steps_per_epoch.max())
-        self.ahead: dict[tuple[int, int], Tables] = {}
-
         self.rewind = ops.record(self._rewind)
         self.recordings: dict[int, Callable[[], object]] = {}
         for steps in feed.span_lengths():
@@ -106,55 +80,13 @@ class Engine:
         Returns its length, and (2, models, tasks): the sums of weight * loss and of weight.
         """
         n_steps = min(self.leg, span.first_step + span.steps - step)
-        self._send_plan(epoch, span, step, active)
+        self.plan.send(epoch, span, step, active)
+        self.rewind()
         for done in range(0, n_steps, self.burst):
             self.recordings[min(self.burst, n_steps - done)]()
-        following = divmod(epoch * self.steps + step + n_steps, self.steps)
-        if following[0] < self.epochs:  # worked out while the device is busy
-            self.ahead = {following: self._tables(*following)}
+        self.plan.prepare(epoch, step + n_steps)  # while the device is busy
         sums = self.ops.to_host(self.sums).sum(axis=1, dtype=float)
         return n_steps, self.ranks.sum_on_host(sums.reshape(2, self.stack.size, -1))
-
-    def rates(self, epoch: int, step: int) -> list[float]:
-        """Each member's learning rate."""
-        rates = np.empty(self.stack.size)
-        for members in self.alike:
-            clock = self._clock(members[0], epoch, np.array([step]))
-            rates[members] = values_at(self.optimizers[members[0]].learning_rate, clock)
-        return [float(rate) for rate in rates]
-
-    def _clock(self, member: int, epoch: int, steps: np.ndarray) -> Clock:
-        per_epoch = int(self.feed.steps_per_epoch[member])
-        return Clock(epoch * per_epoch + np.minimum(steps, per_epoch - 1), per_epoch, self.epochs)
-
-    def _tables(self, epoch: int, step: int) -> Tables:
-        steps = step + np.arange(self.plan.shape[1])
-        numbers = np.empty(self.numbers.shape, self.ops.dtype)
-        for members in self.alike:
-            clock = self._clock(members[0], epoch, steps)
-            own = list(self.optimizers[members[0]].coefficients(clock).values())
-            numbers[members, :, : len(own)] = np.transpose(own)
-            for column, setting in enumerate(self.stack.scheduled, len(own)):
-                numbers[members, :, column] = [
-                    values_at(setting.members[m], clock) for m in members
-                ]
-        keys = derive(self.seeds, 0, epoch, steps).view(np.int32)[:, :, None]
-        return Tables(derive(self.seeds[:, 0], 1, epoch), keys, numbers)
-
-    def _send_plan(self, epoch: int, span: Span, step: int, active: np.ndarray) -> None:
-        ops, feed = self.ops, self.feed
-        shuffles, keys, numbers = self.ahead.get((epoch, step)) or self._tables(epoch, step)
-        plan = np.empty(self.plan.shape, np.int32)
-        key, first_row, rows, position = plan.T  # each (steps, models)
-        key[:] = (derive(shuffles, span.first_step) | 1) * feed.shuffle
-        first_row[:], rows[:] = span.first_row, span.rows
-        batches = step - span.first_step + np.arange(len(key))[:, None]
-        position[:] = np.where(active, batches * feed.batch_size, rows)
-        numbers[:, :, -1] = (position < rows).T
-        ops.assign(self.plan, plan)
-        ops.assign(self.keys, keys)
-        ops.assign(self.numbers, numbers)
-        self.rewind()
 
     def _rewind(self) -> None:
         with self.ops.deferred():
@@ -166,9 +98,7 @@ class Engine:
         ops, feed, size = self.ops, self.feed, self.feed.batch_size
         with ops.deferred():
             window = self.window[:, :n_steps]
-            plan, keys, numbers = (
-                ops.take_rows(a, window) for a in (self.plan, self.keys, self.numbers)
-            )
+            plan, keys, numbers = (ops.take_rows(table, window) for table in self.plan.tables)
             rows, present = ops.batch_rows(plan, size)
             weights = ops.map(np.multiply, ops.take_rows(feed.weights, rows), present)
             batches = Batch(
@@ -182,7 +112,7 @@ class Engine:
         ops.repeat(self._step, [keys, numbers, *batches], n_steps)
 
     def _loss_shares(self, weights: Array) -> Array:
-        if not self.optimizers[0].nominal_batch:
+        if not self.nominal_batch:
             return self._shares(weights, self.task_weights, self.ranks)
         size = float(self.feed.nominal_batch_size)
         return self.ops.map(lambda w, t, n: t * w / n, weights, self.task_weights, size)
@@ -197,7 +127,9 @@ class Engine:
     def _step(self, key: Array, numbers: Array, *rows: Array) -> None:
         batch = Batch(*rows)
         *columns, active = (numbers[:, :, j : j + 1] for j in range(numbers.shape[2]))
-        for scheduled, value in zip(self.stack.scheduled, columns[len(self.names) :], strict=True):
+        for scheduled, value in zip(
+            self.stack.scheduled, columns[len(self.plan.names) :], strict=True
+        ):
             setattr(scheduled.layer, scheduled.attribute, value)
         ctx = Context(self.ops, training=True, row_shares=batch.row_shares, key=key)
 
@@ -207,7 +139,7 @@ class Engine:
         _, gradients = Chain(self.stack.network.layers[learning:]).backprop(
             df_z, caches[learning:], ctx
         )
-        coefficients = dict(zip(self.names, columns, strict=False))
+        coefficients = dict(zip(self.plan.names, columns, strict=False))
         self.updater.apply(gradients, coefficients, active if self.stack.size > 1 else None)
 
         sums = self.sums[: self.stack.size], self.sums[self.stack.size :]

@@ -120,7 +120,7 @@ class Run:
     def _end_epoch(self) -> dict[int, Row]:
         if not self.sums[1, self.active].any(axis=1).all():
             raise InputError("no training row has both a target and a weight above 0")
-        losses, rates = self._mean_losses(self.sums), self.engine.rates(self.epoch, self.step)
+        losses, rates = self._mean_losses(self.sums), self.engine.plan.rates(self.epoch, self.step)
         rows: dict[int, Row] = {
             m: {"epoch": self.epoch + 1, "learning_rate": rates[m], "train_loss": losses[m]}
             for m in self.active
