@@ -32,17 +32,14 @@ class View(NamedTuple):
         """The twin, if there is one."""
         return self._replace(address=self.twin, ctype="bf16", twin=0) if self.twin else self
 
-    def has_aligned_rows(self, elements: int) -> bool:
-        """Whether each row is contiguous and starts at a multiple of so many elements."""
-        model, row, column = self.strides
-        starts = self.address // ITEM_BYTES[self.ctype], self.step_stride, model, row
-        return (column == 1 or self.shape[2] == 1) and not any(n % elements for n in starts)
-
-    def has_whole_quads(self) -> bool:
-        """Whether it can be read four elements at a time without leaving the allocation."""
-        last = (self.steps - 1) * self.step_stride + self._reach() + -self.shape[2] % 4
-        inside = self.shape[2] % 4 == 0 or last < self.room // ITEM_BYTES[self.ctype]
-        return inside and self.has_aligned_rows(4)
+    def reads_in_chunks(self, elements: int) -> bool:
+        """Whether its rows can be read in aligned chunks of that size, within the allocation."""
+        (model, row, column), item = self.strides, ITEM_BYTES[self.ctype]
+        starts = self.address // item, self.step_stride, model, row
+        aligned = (column == 1 or self.shape[2] == 1) and not any(n % elements for n in starts)
+        over = -self.shape[2] % elements
+        last = (self.steps - 1) * self.step_stride + self._reach() + over
+        return aligned and (not over or last < self.room // item)
 
     def overlaps(self, other: "View") -> bool:
         """May say yes wrongly, though not for the slices of rows or columns that layers take."""
@@ -138,6 +135,6 @@ def gathered(source: View, index: View) -> Argument:
 def _access(view: View, passing: bool) -> str:
     if view.strides[2] == 0:
         return "PER_ROW" if view.strides[1] else "PER_MODEL"
-    if not view.has_whole_quads():
+    if not view.reads_in_chunks(4):
         return "STRIDED"
     return "PASSING" if passing and view.ctype == "float" else "ALIGNED"

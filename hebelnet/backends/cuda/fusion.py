@@ -73,7 +73,7 @@ class Fusion:
             for r in results
         )
         outputs = [arguments.output(self.memory.view(a), id(a) in passing) for a in arrays]
-        self._submit(self._job(listing.printed(results, outputs), shape, fused))
+        self._submit(self._job(listing.printed(results, outputs), shape, fused, bool(passing)))
         return arrays if isinstance(returned, tuple) and len(out) != 1 else arrays[0]
 
     def evaluate(self, x: Any) -> Array:
@@ -141,9 +141,11 @@ class Fusion:
                 return listing.read(arguments.array(self.memory.view(array)), x.shape)
         return x
 
-    def _job(self, f: Printed, shape: Shape, fused: Product | RowSum | None) -> jobs.Job:
+    def _job(
+        self, f: Printed, shape: Shape, fused: Product | RowSum | None, uncached: bool
+    ) -> jobs.Job:
         if isinstance(fused, Product):
-            return product_job(f, shape, *self._factors(fused), self.precision, self.gpu)
+            return product_job(f, shape, *self._factors(fused), self.precision, self.gpu, uncached)
         if isinstance(fused, RowSum):
             b = None if fused.b is None else self.memory.view(fused.b)
             return jobs.row_sum_job(f, shape, self.memory.view(fused.a), b)

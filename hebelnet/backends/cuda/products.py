@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hebelnet.backends.cuda.gpu import Gpu
 
 PANEL_BYTES = 128  # see kernels/slabs.cuh
+SHORT_SUM_BYTES = 512
 ENGINE_BYTES = 48 << 10  # a block that loads less does not repay the copy engine's slower start
 
 
@@ -30,14 +31,15 @@ def as_factor(view: View) -> Factor | None:
     """For a view of shape (models, outer, k), if its layout will do."""
     for own, k_contiguous in (view, True), (view.transposed(), False):
         apart = own.shape[1] == 1 or own.strides[1] >= own.shape[2]
-        if apart and own.strides[0] >= 0 and own.has_aligned_rows(16 // ITEM_BYTES[own.ctype]):
+        if apart and own.strides[0] >= 0 and own.reads_in_chunks(16 // ITEM_BYTES[own.ctype]):
             return Factor(own, k_contiguous)
     return None
 
 
 def product_job(
-    f: Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu"
+    f: Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu", uncached: bool
 ) -> jobs.Job:
+    """`uncached` says that the formula updates arrays that do not stay in the GPU's cache."""
     depth_bytes = a.depth * ITEM_BYTES[a.view.ctype]
     groups = gpu.is_hopper and precision == "bf16"
 
@@ -70,7 +72,11 @@ def product_job(
             registers=len(f.in_place) * tile.rows * tile.columns // tile.split // jobs.THREADS,
         )
 
-    best = tiles.choose(usable(gpu.shared_bytes), shape, depth_bytes, precision, gpu.processors)
+    choices = usable(gpu.shared_bytes)
+    if depth_bytes <= SHORT_SUM_BYTES and not f.has_reductions:
+        # The time is then mostly the formula's, and smaller tiles load more of its inputs early.
+        choices = [t for t in choices if t.rows * t.columns <= (64 if uncached else 128) * 64]
+    best = tiles.choose(choices, shape, depth_bytes, precision, gpu.processors)
     job = cut(best, gpu.is_hopper and best.block_bytes(depth_bytes) > ENGINE_BYTES)
     # The resident engine has all of a sum under way at once, and there the threads are quicker.
     return job._replace(cuts=lambda room: map(cut, usable(room)))
