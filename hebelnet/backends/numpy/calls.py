@@ -63,9 +63,8 @@ def _cut(x: Any, axis: int, part: slice) -> Any:
     return x[(slice(None),) * axis + (part,)] if varies else x
 
 
-def product(a: Array, b: Array, bias: Array, out: Array) -> None:
-    # NumPy does not hand a sum of one term to BLAS, and its own loop for that is slow.
-    (np.multiply if a.shape[2] == b.shape[1] == 1 else np.matmul)(a, b, out)
+def product(multiply: Callable[..., object], a: Array, b: Array, bias: Array, out: Array) -> None:
+    multiply(a, b, out)
     if bias is not None:
         out += bias
 

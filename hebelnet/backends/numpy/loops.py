@@ -6,21 +6,15 @@ with a row reduction, or a function that elementary.py lacks, stay with NumPy.
 """
 
 import functools
-import hashlib
-import importlib.resources
-import sys
-import types
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from hebelnet.backends.interface import Formula
 from hebelnet.backends.lazy import Array, Noise, Shape
+from hebelnet.backends.numpy import compiler
 from hebelnet.backends.symbols import Listing, NotAFormulaError, Operand, operand
-from hebelnet.files import replacing
 
 _SYNTAX: dict[Any, str] = {
     np.add: "{} + {}",
@@ -124,7 +118,9 @@ def _compiled(formula: Formula, slots: tuple[Any, ...], varies: tuple[bool, ...]
     printable = all(statement.function in _SYNTAX for statement in listing.statements)
     if not printable or any(getattr(r, "shape", ()) != _stand_in(varies) for r in results):
         return None
-    function = _load(_source(listing, slots, [operand(result) for result in results], varies))
+    function = compiler.load(
+        _source(listing, slots, [operand(result) for result in results], varies)
+    )
     return Loop(function, len(results), isinstance(returned, tuple))
 
 
@@ -153,27 +149,11 @@ def _source(
     at = _index(varies)
     each_element += [_STORE.format(array=f"out{i}", at=at, value=y) for i, y in enumerate(results)]
     return _MODULE.format(
-        elementary=(importlib.resources.files(__package__) / "elementary.py").read_text("utf-8"),
+        elementary=compiler.text_of("elementary"),
         parameters=", ".join(parameters + [f"out{i}" for i in range(len(results))]),
         each_row=("\n" + " " * 12).join(each_row),
         each_element=("\n" + " " * 16).join(each_element),
     )
-
-
-@functools.cache
-def _load(source: str) -> Callable[..., None]:
-    """Numba keeps machine code only beside a source file, so the loop gets one in the cache."""
-    name = f"hebelnet_loop_{hashlib.sha256(source.encode()).hexdigest()[:32]}"
-    path = platformdirs.user_cache_path("hebelnet") / "loops" / f"{name}.py"
-    if not path.is_file():
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(source.encode())
-    module = sys.modules[name] = types.ModuleType(name)
-    vars(module)["CACHED"] = path.is_file()
-    exec(compile(source, path, "exec"), vars(module))
-    return vars(module)["loop"]  # type: ignore[no-any-return]
 
 
 def _index(varies: tuple[bool, ...]) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from hebelnet.backends import random
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Product, RowSum, Shape
-from hebelnet.backends.numpy import calls, lanes, loops
+from hebelnet.backends.numpy import calls, compiler, lanes, loops
 from hebelnet.backends.numpy.tape import Tape
 
 LOOP_ELEMENTS = 1 << 14  # from this size on, see loops.py
-LANE_TERMS = 1 << 20  # the least part of a product that is worth a thread
+LANE_TERMS = 1 << 20  # the least part of a product that is worth a thread, or the compiler
 FIRST = slice(1)
 
 
@@ -65,7 +65,8 @@ class NumpyOps(Ops):
                 z = self._empty((models, *x.shape[1:]), np.result_type(a, b))
                 count = self._lanes(z.size * a.shape[2] // LANE_TERMS)
                 parts = calls.product_parts(count, a, b, bias, z)
-                self._do(calls.product, list(parts), written=slice(3, 4))
+                multiply = self._multiplier(a, b, z)
+                self._do(calls.product, [(multiply, *part) for part in parts], written=slice(4, 5))
                 return z
             case RowSum(a, b):
                 if self.tape:
@@ -138,17 +139,13 @@ class NumpyOps(Ops):
 
         def run() -> None:
             nonlocal tape
-            with (
-                self.taping
-            ):  # in which BLAS has one thread, so that the first run is like the rest
+            with self.taping:
+                # BLAS has one thread in the first run too, so that it rounds as the rest do.
                 self.taping.enter_context(lanes.blas().limit(limits=1))
                 if tape:
                     return tape.lanes.run()
-                self.compiling, self.looping, self.tape = (
-                    self.dtype is np.float32,
-                    False,
-                    Tape(count),
-                )
+                self.compiling, self.looping = self.dtype is np.float32, False
+                self.tape = Tape(count)
                 try:
                     work()
                     tape = self.tape
@@ -163,6 +160,15 @@ class NumpyOps(Ops):
 
     def _lanes(self, worth: int) -> int:
         return min(worth, len(self.tape.lanes.calls)) if self.tape else 1
+
+    def _multiplier(self, a: Array, b: Array, z: Array) -> Callable[..., object]:
+        depth = a.shape[2]
+        fits = depth == b.shape[1] > 0 and a.dtype == b.dtype == np.float32 and z.shape[1] > 4
+        pays = self.tape and (self.looping or z.size * depth >= LANE_TERMS)
+        if fits and pays and compiler.has_avx512():
+            return compiler.tiled_product()
+        # NumPy does not hand a sum of one term to BLAS, and its own loop for that is slow.
+        return np.multiply if depth == b.shape[1] == 1 else np.matmul
 
     def _operand(self, x: Any) -> Any:
         # A Python float times a comparison would be float64.

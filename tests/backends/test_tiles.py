@@ -1,0 +1,50 @@
+"""The CPU's own matrix product. LLVM compiles it for any processor, with AVX-512 or without."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from hebelnet.backends import Product
+from hebelnet.backends.numpy import NumpyOps, compiler
+
+sizes = st.sampled_from([1, 2, 5, 6, 7, 16, 17, 33, 64, 65, 129, 300, 531])
+layouts = st.sampled_from(["rows", "columns", "strided", "reversed", "repeated"])
+
+
+def matrices(layout, *shape):
+    """With NaN all around them, which spoils the product if it is read."""
+    x = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    if layout == "repeated":
+        return np.broadcast_to(x[:, :1], shape)
+    step = {"strided": 2, "reversed": -1}.get(layout, 1)
+    x = x.mT if layout == "columns" else x
+    memory = np.full((len(x), x.shape[1] + 2, abs(step) * x.shape[2] + 2), np.nan, np.float32)
+    view = memory[:, 1:-1, 1:-1][:, :, ::step]
+    view[...] = x
+    return view.mT if layout == "columns" else view
+
+
+@given(sizes, sizes, sizes, layouts, layouts, st.sampled_from([(1, 1), (2, 2), (1, 2), (2, 1)]))
+@example(13, 300, 531, "columns", "columns", (1, 1))
+@example(13, 300, 531, "rows", "rows", (1, 1))
+def test_any_shape_and_layout(rows, depth, columns, a_layout, b_layout, models):
+    a = matrices(a_layout, models[0], rows, depth)
+    b = matrices(b_layout, models[1], depth, columns)
+    memory = np.full((max(models), rows + 2, columns + 2), 7, np.float32)
+    z = memory[:, 1:-1, 1:-1]
+    compiler.tiled_product()(a, b, z)
+    np.testing.assert_allclose(z, a.astype(float) @ b, atol=1e-4)
+    z[...] = 7
+    assert (memory == 7).all()
+
+
+@pytest.mark.parametrize("has_avx512", [True, False])
+def test_training_uses_it_only_where_it_is_meant_to_be_fast(has_avx512, monkeypatch):
+    calls, multiply = [], compiler.tiled_product()
+    monkeypatch.setattr(compiler, "has_avx512", lambda: has_avx512)
+    monkeypatch.setattr(compiler, "tiled_product", lambda: lambda *x: calls.append(multiply(*x)))
+    ops, a, found = NumpyOps(), matrices("rows", 1, 128, 128), []
+    ops.record(lambda: found.append(ops.evaluate(Product(a, a, a[:, :1]))))()
+    np.testing.assert_allclose(found[0], a @ a + a[:, :1], atol=1e-4)
+    assert bool(calls) == has_avx512
