@@ -3,12 +3,10 @@
 import csv
 import functools
 import io
-import json
 import logging
 import math
 import os
 import time
-import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +15,15 @@ import numpy as np
 
 from hebelnet import checkpoint
 from hebelnet.backends import Array
-from hebelnet.backends.arrays import as_host_array
-from hebelnet.ensemble import Ensemble, members_of
+from hebelnet.ensemble import members_of
 from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike, replacing
-from hebelnet.registry import describe
 from hebelnet.training.history import Callback, Epoch, History, mean_history, require_none_diverged
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
 from hebelnet.training.streaming import StreamedFeed
+from hebelnet.training.terms import fingerprint, require_same_terms, terms_of
 
 SAVE_SECONDS = 3.0
 log = logging.getLogger("hebelnet")
@@ -42,7 +39,7 @@ class RunFolder:
         require(isinstance(path, str | os.PathLike), "out", path, "the path of a folder")
         require(members.whole, "out", path, "left out for a list of models; an Ensemble takes one")
         assert members.whole
-        self.path, self.model, self.recipe = Path(path), members.whole, _recipe(members, policy)
+        self.path, self.model, self.terms = Path(path), members.whole, terms_of(members, policy)
         self.last, self.best = self.path / "last.h5", self.path / "best.h5"
         self.ranks = members.ranks
         self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
@@ -72,9 +69,7 @@ class RunFolder:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
             saved: dict[str, Any] = tree["training"]
-            for key, value in self.recipe.items():
-                if saved["recipe"].get(key, value) != value:
-                    raise InputError(f"the run was begun with {key}; resume it as it was")
+            require_same_terms(saved["terms"], self.terms)
             metadata = model.metadata
             model._restore(tree["model"])
             model.metadata |= metadata
@@ -105,9 +100,8 @@ class RunFolder:
 
     def _restore_run(self, run: Run) -> None:
         saved = self.saved
-        if not self.ranks.rank and not np.allclose(
-            saved["first_rows"], _first_rows(run), rtol=1e-5
-        ):
+        first_rows = fingerprint(run.limits[0].probe)
+        if not self.ranks.rank and not np.allclose(saved["first_rows"], first_rows, rtol=1e-5):
             raise InputError(f"the run in {self.path} was begun with other training rows")
         if saved["epoch"] + (saved["step"] > 0) > run.policy.epochs:
             raise InputError(f"epochs is {run.policy.epochs}, but the run is past that already")
@@ -135,8 +129,8 @@ class RunFolder:
         run.pull(everyone)
         require_none_diverged(run.histories)
         training = {
-            "recipe": self.recipe,
-            "first_rows": _first_rows(run),
+            "terms": self.terms,
+            "first_rows": fingerprint(run.limits[0].probe),
             "steps_before": run.steps_before,
             "streamed": isinstance(run.engine.feed, StreamedFeed),
             "patience": run.policy.patience,
@@ -157,40 +151,6 @@ class RunFolder:
             file.write(as_csv(mean_history(run.histories)).encode())
         # A large model is saved less often, so that saving takes a tenth of the time at most.
         self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
-
-
-def _recipe(members: Members, policy: Policy) -> dict[str, Any]:
-    """What a resumed run must have in common with the first, by the words for a difference."""
-    models, data = members.models, members.data[0]
-    return {
-        "another number of members": len(models) * isinstance(members.whole, Ensemble),
-        "another number of ranks": members.ranks.size,
-        "other layers": _digest([model.layers for model in models]),
-        "other optimizer settings": _digest(members.optimizers),
-        "another seed": [model.seed for model in models],
-        "another monitor": policy.monitor,
-        "another validate_every": policy.validate_every,
-        "another calibrate_batches": policy.calibrate_batches,
-        "another batch_size": data.batch_size,
-        "another shuffle": data.shuffle,
-        "other training rows": sum(map(len, members.data)),
-        "other validation rows": sum(map(len, members.validation)),
-    }
-
-
-def _digest(value: object) -> int:
-    def listed(item: object) -> object:
-        if not isinstance(item, np.ndarray):
-            raise InputError(f"cannot save the argument {item!r}: use numbers, text and lists")
-        return item.tolist()
-
-    return zlib.crc32(json.dumps(describe(value), default=listed).encode())
-
-
-def _first_rows(run: Run) -> list[float]:
-    """Sums that tell data sets apart, but bear another machine's rounding, as no hash would."""
-    parts = map(as_host_array, run.limits[0].probe[:3])
-    return [float(np.nansum(abs(a), axis=1, dtype=float) @ np.arange(1, len(a) + 1)) for a in parts]
 
 
 def _arrays(run: Run) -> dict[str, Array]:

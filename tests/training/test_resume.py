@@ -194,6 +194,23 @@ def test_another_run_neither_resumes_nor_overwrites_it(tmp_path, change, message
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_run_resumes_after_a_class_has_gained_an_argument(tmp_path):
+    class Evolving(SGD):
+        def __init__(self, learning_rate):
+            super().__init__(learning_rate)
+
+    run(tmp_path / "cut", Evolving(0.1), 3)
+
+    class Evolving(SGD):
+        def __init__(self, learning_rate, momentum=0):
+            super().__init__(learning_rate, momentum)
+
+    with pytest.raises(hn.InputError, match="other optimizer settings"):
+        run(tmp_path / "cut", Evolving(0.1, 0.9), resume=True)
+    resumed = run(tmp_path / "cut", Evolving(0.1), resume=True)
+    assert_same_run(tmp_path, resumed, run(tmp_path / "whole", SGD(0.1)))
+
+
 @pytest.mark.parametrize("validation", [None, HELD_OUT], ids=["unvalidated", "validated"])
 def test_divergence_leaves_the_last_good_checkpoint(tmp_path, monkeypatch, validation):
     monkeypatch.setattr(folder.RunFolder, "save_if_due", folder.RunFolder.save)
