@@ -3,7 +3,8 @@
 from hebelnet import linalg
 from hebelnet.ensemble import Ensemble
 from hebelnet.errors import DivergedError, InputError, RunError
-from hebelnet.model import NeuralNet, load
+from hebelnet.loading import load
+from hebelnet.model import NeuralNet
 from hebelnet.selection import Range, cross_validate, search
 from hebelnet.training import calibrate_rates, train
 

@@ -25,7 +25,7 @@ from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.layers.state import attributes, claim, restore
 from hebelnet.layers.steps import Steps
-from hebelnet.registry import create, describe
+from hebelnet.registry import describe
 
 
 class NeuralNet:
@@ -249,21 +249,3 @@ class NeuralNet:
         self._add_front()
         restore(self._named_layers(), self.preprocessing.width, state["fitted"], stored)
         self._built, self._shapes = True, self._present_shapes()
-
-
-def load(path: PathLike) -> NeuralNet:
-    """The model or ensemble in a checkpoint, whichever device trained it. Loading needs no GPU."""
-    with checkpoint.reading(path, "model") as tree:
-        return from_state(tree["model"])
-
-
-def from_state(state: checkpoint.Tree) -> NeuralNet:
-    if "members" in state:
-        from hebelnet.ensemble import Ensemble  # here, since it builds on this module
-
-        model: NeuralNet = Ensemble([from_state(own) for own in state["members"]])
-        model.metadata = state["metadata"]
-        return model
-    model = NeuralNet(create(state["layers"]), state["seed"])
-    model._restore(state)
-    return model

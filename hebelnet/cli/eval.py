@@ -11,7 +11,7 @@ from hebelnet.cli import file_options
 from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
 from hebelnet.cli.scores import table
 from hebelnet.errors import require, require_count
-from hebelnet.model import load
+from hebelnet.loading import load
 
 TOP_K = 5
 

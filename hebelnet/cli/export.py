@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Write a model as ONNX, with its preprocessing, and list the inputs and outputs."""
     from hebelnet.export import write_onnx  # here, so that --help answers at once
-    from hebelnet.model import load
+    from hebelnet.loading import load
 
     load_plugins(plugins)
     model = load(checkpoint)

@@ -11,7 +11,7 @@ from hebelnet.backends.devices import choose_device
 from hebelnet.cli import file_options
 from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
 from hebelnet.errors import InputError
-from hebelnet.model import load
+from hebelnet.loading import load
 
 
 def command(

@@ -16,7 +16,8 @@ from hebelnet.config.schema import Config, Draft
 from hebelnet.config.tree import parse_tree
 from hebelnet.errors import InputError
 from hebelnet.files import replacing
-from hebelnet.model import NeuralNet, load
+from hebelnet.loading import load
+from hebelnet.model import NeuralNet
 
 MODEL_FILES = ("last.h5", "best.h5", "history.csv")
 RESULTS = ("metrics.json", "report.html")

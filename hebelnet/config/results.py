@@ -10,7 +10,8 @@ from hebelnet.config.folder import write
 from hebelnet.config.report import report_run
 from hebelnet.config.schema import Config
 from hebelnet.ensemble import Ensemble
-from hebelnet.model import NeuralNet, load
+from hebelnet.loading import load
+from hebelnet.model import NeuralNet
 from hebelnet.training import History
 
 

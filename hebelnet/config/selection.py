@@ -14,7 +14,8 @@ from hebelnet.config.schema import Config, Draft
 from hebelnet.config.variants import Variants
 from hebelnet.data import Provider
 from hebelnet.data.subset import Subset
-from hebelnet.model import NeuralNet, load
+from hebelnet.loading import load
+from hebelnet.model import NeuralNet
 from hebelnet.predictions import output_columns
 from hebelnet.selection.cross_validation import CrossValidation, cross_validated
 from hebelnet.selection.fits import Candidate, Workers

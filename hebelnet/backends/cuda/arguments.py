@@ -74,6 +74,17 @@ class View(NamedTuple):
         return sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
 
 
+class Factor(NamedTuple):
+    """One side of a product: a matrix with aligned rows, which run along the sum or across it."""
+
+    view: View
+    k_contiguous: bool
+
+    @property
+    def depth(self) -> int:
+        return self.view.shape[2 if self.k_contiguous else 1]
+
+
 class Argument(NamedTuple):
     ctype: str
     data: bytes

@@ -7,8 +7,7 @@ import numpy as np
 from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
-from hebelnet.backends.cuda.arguments import View
-from hebelnet.backends.cuda.products import Factor
+from hebelnet.backends.cuda.arguments import Factor, View
 
 WORKSPACE_BYTES = 32 << 20  # what cuBLAS asks for on Hopper
 _TYPES = {"float": CudaDataType.CUDA_R_32F, "bf16": CudaDataType.CUDA_R_16BF}

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hebelnet.backends.cuda import arguments, jobs, tiles, waves
-from hebelnet.backends.cuda.arguments import Argument, View
+from hebelnet.backends.cuda.arguments import Argument, Factor, View
 from hebelnet.backends.cuda.memory import BF16, Memory
 from hebelnet.backends.cuda.printing import CListing, Printed
-from hebelnet.backends.cuda.products import Factor, as_factor, product_job
+from hebelnet.backends.cuda.products import as_factor, product_job
 from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula
 from hebelnet.backends.lazy import Array, ColumnIndex, Lazy, Noise, Product, RowSum, Shape

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cuda.bindings import driver
 
@@ -11,13 +11,21 @@ from hebelnet.backends.cuda.jobs import THREADS
 from hebelnet.backends.cuda.waves import Launch
 from hebelnet.errors import RunError
 
-if TYPE_CHECKING:
-    from hebelnet.backends.cuda.gpu import Gpu
-
 _kernels: dict[tuple[int, str], Any] = {}
 
 
-def load(gpu: "Gpu", sources: Sequence[str]) -> list[Any]:
+class Card(Protocol):
+    """What launching needs to know of a `Gpu`."""
+
+    index: int
+    capability: int
+    most_shared_bytes: int
+    has_clusters: bool
+    overlaps: bool
+    stream: Any
+
+
+def load(gpu: Card, sources: Sequence[str]) -> list[Any]:
     """The kernel of each source. Those that are new are compiled side by side."""
     if missing := list({source for source in sources if (gpu.index, source) not in _kernels}):
         for source, cubin in zip(missing, compiler.cubins(missing, gpu.capability), strict=True):
@@ -32,12 +40,12 @@ def load(gpu: "Gpu", sources: Sequence[str]) -> list[Any]:
     return [_kernels[gpu.index, source] for source in sources]
 
 
-def start(gpu: "Gpu", launch: Launch, kernel: Any) -> None:
+def start(gpu: Card, launch: Launch, kernel: Any) -> None:
     pointers = (ctypes.c_char_p * 1)(launch.data)
     checked(driver.cuLaunchKernelEx(_config(gpu, launch), kernel, ctypes.addressof(pointers), 0))
 
 
-def blocks_at_once(gpu: "Gpu", launch: Launch) -> int:
+def blocks_at_once(gpu: Card, launch: Launch) -> int:
     """How many blocks of a launch in clusters the card has room for."""
     config = _config(gpu, launch._replace(together=False))
     clusters = checked(driver.cuOccupancyMaxActiveClusters(*load(gpu, [launch.source]), config))
@@ -50,7 +58,7 @@ def checked(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
-def _config(gpu: "Gpu", launch: Launch) -> Any:
+def _config(gpu: Card, launch: Launch) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1

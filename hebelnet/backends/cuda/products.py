@@ -1,10 +1,10 @@
 """Jobs with a matrix product."""
 
 import struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from hebelnet.backends.cuda import arguments, jobs, tiles
-from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, View
+from hebelnet.backends.cuda.arguments import ITEM_BYTES, Argument, Factor, View
 from hebelnet.backends.cuda.printing import Printed
 from hebelnet.backends.lazy import Shape
 
@@ -14,17 +14,6 @@ if TYPE_CHECKING:
 PANEL_BYTES = 128  # see kernels/slabs.cuh
 SHORT_SUM_BYTES = 512
 ENGINE_BYTES = 48 << 10  # a block that loads less does not repay the copy engine's slower start
-
-
-class Factor(NamedTuple):
-    """One side of a product: a matrix with aligned rows, which run along the sum or across it."""
-
-    view: View
-    k_contiguous: bool
-
-    @property
-    def depth(self) -> int:
-        return self.view.shape[2 if self.k_contiguous else 1]
 
 
 def as_factor(view: View) -> Factor | None:
