@@ -3,6 +3,7 @@
 from typing import Any
 
 from hebelnet.backends import Array
+from hebelnet.backends.lazy import Shape
 from hebelnet.layers.base import Context, Gradients, Layer, is_off
 from hebelnet.optimizers.schedules import Schedule, require_setting
 
@@ -10,6 +11,12 @@ from hebelnet.optimizers.schedules import Schedule, require_setting
 def drop(x: Array, noise: Array, rate: Array) -> Array:
     """0 with probability `rate`, else x scaled up so that its mean is unchanged."""
     return x * ((noise >= rate) * (1 / (1 - rate)))
+
+
+def noise_and_rate(rate: Array, shape: Shape, ctx: Context) -> tuple[Array, Array]:
+    """The arguments of `drop` after x, or (None, 0) if nothing is to be dropped."""
+    noise = ctx.noise(shape)  # even if unused, so that later layers draw the same
+    return (noise, rate) if ctx.training and not is_off(rate) else (None, 0)
 
 
 class Dropout(Layer):
@@ -23,10 +30,10 @@ class Dropout(Layer):
         self.rate = rate
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
-        noise = ctx.noise(x.shape)  # even if unused, so that later layers draw the same
-        if not ctx.training or is_off(self.rate):
+        noise, rate = noise_and_rate(self.rate, x.shape, ctx)
+        if noise is None:
             return x, None
-        return ctx.ops.map(drop, x, noise, self.rate, narrow=True), noise
+        return ctx.ops.map(drop, x, noise, rate, narrow=True), noise
 
     def backprop(self, df_output: Array, noise: Any, ctx: Context) -> tuple[Array, Gradients]:
         if noise is None:

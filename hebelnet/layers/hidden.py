@@ -9,7 +9,7 @@ from hebelnet.errors import require_choice, require_count
 from hebelnet.layers.activations import ACTIVATIONS, Activation, ActivationName, relu
 from hebelnet.layers.base import Context, Gradients, is_off
 from hebelnet.layers.dense import Dense, WeightOptions
-from hebelnet.layers.dropout import drop
+from hebelnet.layers.dropout import drop, noise_and_rate
 from hebelnet.optimizers.schedules import Schedule, require_setting
 
 
@@ -55,8 +55,7 @@ class HiddenLayer(Dense):
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         z = self.affine(x)
-        noise = ctx.noise(z.shape)
-        dropout = (noise, self.dropout) if ctx.training and not is_off(self.dropout) else (None, 0)
+        dropout = noise_and_rate(self.dropout, z.shape, ctx)
         if self.activation == "relu":  # its slope can be read off y, which saves storing it
             y = ctx.ops.map(rectify, z, *dropout, narrow=True)
             return y, (x, relu_gradient, y, dropout[1])

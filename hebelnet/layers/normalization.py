@@ -8,7 +8,8 @@ from hebelnet.backends import Array, RowSum
 from hebelnet.backends.lazy import Shape
 from hebelnet.errors import require_choice, require_flag, require_positive, require_range
 from hebelnet.layers.activations import ACTIVATIONS, Activation, ActivationName
-from hebelnet.layers.base import Context, Gradients, Layer, is_off
+from hebelnet.layers.base import Context, Gradients, Layer
+from hebelnet.layers.dropout import noise_and_rate
 from hebelnet.layers.parameter import Parameter
 from hebelnet.optimizers.schedules import Schedule, require_setting
 
@@ -53,10 +54,7 @@ class Normalization(Layer, name=""):
 
     def finish(self, shape: Shape, ctx: Context) -> tuple[Activation, Array, Array]:
         """The arguments of `activate` after z."""
-        noise = ctx.noise(shape)
-        if not ctx.training or is_off(self.dropout):
-            return ACTIVATIONS[self.activation], None, 0
-        return ACTIVATIONS[self.activation], noise, self.dropout
+        return ACTIVATIONS[self.activation], *noise_and_rate(self.dropout, shape, ctx)
 
     def own_gradients(self, df_z: Array, u: Array) -> Gradients:
         return {self.gain: RowSum(df_z, u), self.bias: RowSum(df_z)}

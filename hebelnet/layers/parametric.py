@@ -7,7 +7,7 @@ import numpy as np
 from hebelnet.backends import Array, RowSum
 from hebelnet.layers.activations import ACTIVATIONS, Activation
 from hebelnet.layers.base import Context, Gradients, is_off
-from hebelnet.layers.dropout import drop
+from hebelnet.layers.dropout import drop, noise_and_rate
 from hebelnet.layers.hidden import HiddenLayer
 from hebelnet.layers.parameter import Parameter
 
@@ -44,8 +44,7 @@ class ParametricLayer(HiddenLayer):
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         z, f = self.affine(x), ACTIVATIONS[self.activation]
-        noise = ctx.noise(z.shape)
-        dropout = (noise, self.dropout) if ctx.training and not is_off(self.dropout) else (None, 0)
+        dropout = noise_and_rate(self.dropout, z.shape, ctx)
         y, *slopes = ctx.ops.map(blend, z, f, self.bend.value, *dropout, narrow=True)
         return y, (x, *slopes)
 
