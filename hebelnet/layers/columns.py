@@ -51,9 +51,6 @@ class Columns(Layer):
             require(ok, "columns", column, "lists of layers, none an output layer")
             self.stacks[i] = Chain(column)  # type: ignore[arg-type]
             self.owners.append(i)
-        layers = [id(layer) for _, layer in self.walk()]
-        expected = "made of separate layers (to share weights, give an earlier column's number)"
-        require(len(set(layers)) == len(layers), "columns", columns, expected)
 
     def build(self, n_in: int) -> int:
         self.n_in, self.ranges = n_in, _ranges(self.slices, len(self.owners), n_in)

@@ -26,7 +26,7 @@ class InputScale(Layer):
     per_model = ("rate_multiplier", "decay_multiplier")
 
     def __init__(
-        self, rate_multiplier: float = 1.0, decay_multiplier: float = 1.0, frozen: bool = False
+        self, *, rate_multiplier: float = 1.0, decay_multiplier: float = 1.0, frozen: bool = False
     ) -> None:
         require_range("rate_multiplier", rate_multiplier)
         require_range("decay_multiplier", decay_multiplier)

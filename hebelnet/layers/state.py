@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hebelnet.errors import InputError, listing
@@ -15,8 +15,9 @@ FREE_SIZE = 1 << 20  # a checkpoint may declare this width or size however littl
 log = logging.getLogger("hebelnet")
 
 
-def claim(layers: Iterable[Layer]) -> list[Layer]:
+def claim(layers: Sequence[Layer]) -> list[Layer]:
     """The layers for a new model: these, but new ones in place of any that a model holds."""
+    _require_one_place(layers)
     made: dict[int, Any] = {}
     own = []
     for i, layer in enumerate(layers):
@@ -32,6 +33,19 @@ def claim(layers: Iterable[Layer]) -> list[Layer]:
         for _, inner in layer.walk():
             inner._in_a_model = True
     return own
+
+
+def _require_one_place(layers: Sequence[Layer]) -> None:
+    """A layer in two lists would be built twice, and a checkpoint would make two layers of it."""
+    chains = {id(own): own for _, own in Chain(layers).walk() if isinstance(own, Chain)}
+    seen: set[int] = set()
+    for layer in (layer for chain in chains.values() for layer in chain.layers):
+        if id(layer) in seen:
+            raise InputError(
+                f"one {layer!r} stands in two places; make a layer for each (in columns, to share "
+                "weights, give an earlier column's number)"
+            )
+        seen.add(id(layer))
 
 
 def attributes(layer: Layer) -> dict[str, Any]:

@@ -45,7 +45,7 @@ BLOCKS = {
     "summed columns": Columns([[tanh(6)], []], "whole", "sum"),
     "periodic": PeriodicEmbedding(5, 2, sigma=0.5, columns=4),
     "piecewise linear": PiecewiseLinearEmbedding(3, 2),
-    "input scale": InputScale(2),
+    "input scale": InputScale(rate_multiplier=2),
     "parametric": ParametricLayer(4, "mish", 0.25),
     "ensemble": BatchEnsemble([ParametricLayer(4, "selu", 0.25), tanh(3)], members=3),
     "k of n": KOfNLayer(2),
@@ -171,3 +171,10 @@ def test_orthogonal_weights(units):
 def test_bad_settings_are_named(make, message):
     with pytest.raises(hn.InputError, match=message):
         built(make())
+
+
+def test_one_layer_in_two_blocks_is_refused():
+    inner = tanh(5)
+    for layers in [Residual([inner]), Residual([inner])], [inner, Residual([inner])]:
+        with pytest.raises(hn.InputError, match=r"one HiddenLayer\(5, 'tanh'\) stands in two"):
+            hn.NeuralNet([*layers, SoftmaxLayer()])

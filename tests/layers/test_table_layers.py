@@ -89,7 +89,7 @@ def test_a_training_row_moves_one_member_and_many_rows_move_all(device):
 
 def test_the_input_scale_turns_useless_columns_down(device):
     x = np.random.default_rng(0).standard_normal((200, 6))
-    model = hn.NeuralNet([InputScale(10), HiddenLayer(8), LinearRegressionLayer()])
+    model = hn.NeuralNet([InputScale(rate_multiplier=10), HiddenLayer(8), LinearRegressionLayer()])
     optimizer = AdamW(Cosine(0.02), weight_decay=0.3)
     hn.train(model, DataProvider(x, abs(x[:, 0]), 50), optimizer, 40, device=device, progress=False)
     useful, *useless = abs(model.layers[0].gain.value)
@@ -103,7 +103,7 @@ def test_the_input_scale_turns_useless_columns_down(device):
         (lambda: PeriodicEmbedding(sigma=0), "sigma must be a number above 0"),
         (lambda: PiecewiseLinearEmbedding(width=0), "width must be a whole number"),
         (lambda: PiecewiseLinearEmbedding(columns=4), "columns is 4, but .* is 3 wide"),
-        (lambda: InputScale(-1), "rate_multiplier must be"),
+        (lambda: InputScale(rate_multiplier=-1), "rate_multiplier must be"),
         (lambda: BatchEnsemble([HiddenLayer(2)], members=1), "members must be .* at least 2"),
         (lambda: BatchEnsemble([SoftmaxLayer()]), "none an output layer"),
     ],
