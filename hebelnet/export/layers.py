@@ -15,6 +15,7 @@ from hebelnet.layers.embedding import Embedding
 from hebelnet.layers.periodic import wave
 from hebelnet.layers.piecewise_linear import ramp
 from hebelnet.layers.steps import Steps
+from hebelnet.model import NeuralNet
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda z: z,
@@ -34,15 +35,16 @@ def forward(layer: Any, x: Value) -> Value:
     return result
 
 
-def require_exportable(name: str, layer: layers.Layer) -> None:
-    """By its exact class, since a subclass may compute anything."""
-    if isinstance(layer, Steps):
-        raise InputError("a model that reads sequences, as LSTM layers do, cannot be exported")
-    if type(layer) not in PASSES:
-        raise InputError(
-            f"layer {name} ({type(layer).__name__}) cannot be exported: only hebelnet's own "
-            "layers have a form in ONNX"
-        )
+def require_exportable(model: NeuralNet) -> None:
+    """Layers go by their exact class, since a subclass may compute anything."""
+    for name, layer in model._walk():
+        if type(layer) not in (*PASSES, Steps):
+            raise InputError(
+                f"layer {name} ({type(layer).__name__}) cannot be exported: only hebelnet's own "
+                "layers, except lstm, have a form in ONNX"
+            )
+    if model.preprocessing.steps:
+        raise InputError("a model that reads sequences cannot be exported")
 
 
 def _affine(layer: Any, x: Value) -> Value:

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 
 from hebelnet.ensemble import members_of
+from hebelnet.errors import require
 from hebelnet.export.graph import Shape, Value, serialized
 from hebelnet.export.heads import outputs
 from hebelnet.export.layers import forward, require_exportable
@@ -18,14 +19,14 @@ Signature = dict[str, tuple[np.dtype, Shape]]
 
 def write_onnx(path: PathLike, model: NeuralNet) -> tuple[Signature, Signature]:
     """Save the model or ensemble as ONNX. Gives the type and shape of each input and output."""
+    require(isinstance(model, NeuralNet), "model", model, "a NeuralNet or an Ensemble")
     model._require_built()
     members, inputs = members_of(model), Inputs()
     array_type = float if any(needs_float64(own.preprocessing) for own in members) else np.float32
     shared: dict[bytes, Value] = {}
     zs = []
     for member in members:
-        for name, layer in member._walk():
-            require_exportable(name, layer)
+        require_exportable(member)
         if (key := pickle.dumps(member.preprocessing.state())) not in shared:
             shared[key] = encoded(member.preprocessing, inputs, array_type)
         zs.append(forward(member._network(), shared[key]))

@@ -9,6 +9,7 @@ import numpy as np
 from hebelnet.backends import Array, Product, RowSum
 from hebelnet.errors import InputError, require_choice, require_count, require_flag
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
+from hebelnet.layers.chain import Chain
 from hebelnet.layers.dense import Dense, WeightOptions
 from hebelnet.layers.initializers import orthogonal, starting_values
 from hebelnet.layers.lstm_cell import advance, retreat
@@ -104,10 +105,8 @@ class LSTMLayer(Dense, name="lstm"):
         """Direction d. Adds h U to z, step by step, and fills in that direction's part of y."""
         ops, u, order = ctx.ops, self._cells()[d][1].value, self._order(d)
         shape, emits = (*y.shape[:2], self.units), self.output == "steps"
-        trace, c = (
-            Trace(z, ops.zeros((*z.shape[:2], self.units), operand=True), {}),
-            ops.zeros(shape),
-        )
+        trace = Trace(z, ops.zeros((*z.shape[:2], self.units), operand=True), {})
+        c = ops.zeros(shape)
         for t, following in zip(order, [*order[1:], None], strict=True):
             z_t, h = self._at(z, t), self._at(trace.h, t)
             if t != order[0]:
@@ -155,13 +154,17 @@ class LSTMLayer(Dense, name="lstm"):
 
 def announce_steps(layers: Sequence[Layer], steps: int) -> None:
     """Tell a model's LSTM layers how many steps its rows have; 0 if they are no sequences."""
-    ended = False
-    for top in layers:
-        for lstm in (layer for _, layer in top.walk() if isinstance(layer, LSTMLayer)):
-            if ended:
-                raise InputError("an LSTM layer that another one follows needs output='steps'")
-            lstm.steps, lstm.first = steps, lstm is layers[0]
-        ended = ended or (isinstance(top, LSTMLayer) and top.output == "last")
+    network = Chain(layers)
+    for lstm in _within(network):
+        lstm.steps, lstm.first = steps, lstm is layers[0]
+    for chain in (layer for _, layer in network.walk() if isinstance(layer, Chain)):
+        blocks = [found for layer in chain.layers if (found := _within(layer))]
+        if any(lstm.output == "last" for block in blocks[:-1] for lstm in block):
+            raise InputError("an LSTM layer that another one follows needs output='steps'")
+
+
+def _within(top: Layer) -> list[LSTMLayer]:
+    return [layer for _, layer in top.walk() if isinstance(layer, LSTMLayer)]
 
 
 def _signals(ctx: Context, t: int) -> tuple[Array, Array]:

@@ -233,6 +233,17 @@ def test_a_layer_that_cannot_be_exported_is_named(tmp_path, monkeypatch, capsys)
     assert not (tmp_path / "m.onnx").exists()
 
 
+def test_sequences_are_refused_also_without_an_lstm_layer(tmp_path):
+    model = built([SoftmaxLayer()], X.reshape(-1, 3, 2), sequences=True)
+    with pytest.raises(hn.InputError, match="reads sequences"):
+        write_onnx(tmp_path / "m.onnx", model)
+
+
+def test_swapped_arguments_are_named():
+    with pytest.raises(hn.InputError, match="model must be a NeuralNet"):
+        write_onnx(built([SoftmaxLayer()]), "m.onnx")
+
+
 def test_without_onnx_the_extra_is_named(monkeypatch, capsys):
     for name in [name for name in sys.modules if name.startswith("hebelnet.export")]:
         monkeypatch.delitem(sys.modules, name)

@@ -7,6 +7,7 @@ from hebelnet.backends.cuda.ops import CudaOps
 from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.errors import InputError
 from hebelnet.layers import (
+    Columns,
     Dropout,
     HiddenLayer,
     LinearRegressionLayer,
@@ -190,11 +191,24 @@ def test_a_layer_without_steps_to_read_says_so(layers, preprocessing, message):
         model.build(DataProvider(*sequences()))
 
 
+def test_the_last_state_is_not_taken_for_steps_inside_or_after_a_block():
+    def build(*layers):
+        model = hn.NeuralNet([*layers, LinearRegressionLayer()])
+        model.build(DataProvider(np.ones((6, 4, 2)), np.arange(6.0)))
+        return model
+
+    assert build(Columns([[LSTMLayer(4)], [LSTMLayer(3)]], "whole")).layers[0].widths == [4, 3]
+    with pytest.raises(InputError, match="needs output='steps'"):
+        build(Columns([[LSTMLayer(4)]]), LSTMLayer(3))
+    with pytest.raises(InputError, match="needs output='steps'"):
+        build(Columns([[LSTMLayer(4), LSTMLayer(3)]]))
+
+
 def test_export_is_refused_by_name(tmp_path):
     pytest.importorskip("onnx")
     from hebelnet.export.model import write_onnx
 
-    with pytest.raises(InputError, match="reads sequences"):
+    with pytest.raises(InputError, match=r"layer 0 \(LSTMLayer\) cannot be exported"):
         write_onnx(tmp_path / "model.onnx", in_float64(two_layers(), *sequences()))
 
 
