@@ -98,9 +98,10 @@ def test_each_argument_changes_the_fit(sizes, change):
     assert not np.array_equal(model.set_params(**change).fit(X, X[:, 0]).predict(X), first)
 
 
-def test_alpha_is_scikit_learn_s_penalty():
+@pytest.mark.parametrize("rows", [np.arange(50), np.arange(50) % 10], ids=["distinct", "repeated"])
+def test_alpha_is_scikit_learn_s_penalty(rows):
     """With no hidden layer and one batch, that is ridge regression on the scaled columns."""
-    x, y = X[:50], X[:50, 0] - X[:50, 1]
+    x, y = X[rows], X[rows, 0] - X[rows, 1]
     model = MLPRegressor((), alpha=30.0, max_iter=200, learning_rate_init=0.05).fit(x, y)
     z = model.model_.preprocessing.encode(x)
     z = z - z.mean(axis=0)

@@ -39,13 +39,14 @@ class BaseMLP(Settings, ABC):
         if self.__sklearn_is_fitted__():
             del self.model_  # or a failed fit would leave it beside the new classes
         rows = self._rows(X, y, sample_weight, reset=True)
-        data: Provider = self._provider(*(merged(*rows) if len(rows[1]) <= MERGED_ROWS else rows))
+        rows = merged(*rows) if len(rows[1]) <= MERGED_ROWS else rows
+        data: Provider = self._provider(*rows)
         seed, validation = self._new_seed(), None
         if len(data) > FEW_ROWS if self.early_stopping == "auto" else self.early_stopping:
             data, validation = hold_out(data, self.validation_fraction, seed=seed)
         task, options = self._task()
         recipe = Recipe.of(task, data)
-        model = self._new_model(recipe, seed, **options)
+        model = self._new_model(recipe, seed, rows[2].mean(), **options)
         history = train(
             model,
             data,
@@ -62,11 +63,13 @@ class BaseMLP(Settings, ABC):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         first = not self.__sklearn_is_fitted__()
-        data = self._provider(*self._rows(X, y, sample_weight, first, classes))
+        rows = self._rows(X, y, sample_weight, first, classes)
+        data = self._provider(*rows)
         task, options = self._task()
         recipe = Recipe.of(task, data)
         if first:
-            model, self._ongoing = self._new_model(recipe, self._new_seed(), **options), None
+            self._ongoing = None
+            model = self._new_model(recipe, self._new_seed(), rows[2].mean(), **options)
             model.build(data)
             _heed_constant_columns(model)
         else:

@@ -79,8 +79,9 @@ class Settings(BaseEstimator):  # type: ignore[misc]
     def _new_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _new_model(self, recipe: Recipe, seed: int, **options: Any) -> NeuralNet:
-        l2 = self.alpha / min(recipe.batch_size, recipe.rows)  # scikit-learn's is per batch
+    def _new_model(self, recipe: Recipe, seed: int, weight: float, **options: Any) -> NeuralNet:
+        """`weight` is the rows' mean: scikit-learn divides alpha by the weight of a batch."""
+        l2 = float(self.alpha / (weight * min(recipe.batch_size, recipe.rows)))
         layers: list[Layer]
         if self._is_plain:
             name: Any = SYNONYMS.get(self.activation or "", self.activation or "relu")
