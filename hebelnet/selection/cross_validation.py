@@ -1,5 +1,6 @@
 """Scoring a model on rows that it has not seen, with every row taking its turn."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from hebelnet.selection.cluster import workers_at
 from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
 from hebelnet.selection.folds import Folds
 from hebelnet.training.history import mean_history
+
+log = logging.getLogger("hebelnet")
 
 
 class CrossValidation:
@@ -75,6 +78,8 @@ def cross_validate(
     require_count("folds", folds, least=2)
     division = Folds.of(data, folds, validation, split, getattr(model, "seed", 0))
     candidate = Candidate(model, optimizer, options | {"epochs": epochs}, division, data)
+    if members_of(model)[0]._built:
+        log.warning("the folds start from fresh weights, not from those that the model has")
     with workers_at(cluster, options.get("device", "auto")) as workers:
         return cross_validated(candidate, division, workers)
 

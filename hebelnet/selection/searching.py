@@ -1,13 +1,14 @@
 """`search`: its arguments, and the training of the best settings."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hebelnet.data import Provider
 from hebelnet.data.split import Split
+from hebelnet.ensemble import members_of
 from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike
 from hebelnet.model import NeuralNet
@@ -75,7 +76,10 @@ def search(
     def made(values: dict[str, Any], rows: Provider) -> tuple[Any, Any, dict[str, Any], Provider]:
         parts = make(dict(values))
         ok = isinstance(parts, tuple | list) and len(parts) in (2, 3)
-        require(ok, "make", parts, "a function that returns a model and an optimizer")
+        ok = ok and all(isinstance(changes, Mapping) for changes in parts[2:])
+        require(ok, "make's result", parts, "a model, an optimizer and perhaps a dict")
+        if isinstance(parts[0], NeuralNet) and members_of(parts[0])[0]._built:
+            raise InputError("make must return a model that is not built: trials start afresh")
         own, rows = options | dict(*parts[2:]), copy.copy(rows)
         rows.batch_size = own.pop("batch_size", data.batch_size)
         return parts[0], parts[1], own, rows

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ def propose(
 
 
 def _is_whole(own: Range) -> bool:
-    return isinstance(own.low, int) and isinstance(own.high, int)
+    return isinstance(own.low, numbers.Integral) and isinstance(own.high, numbers.Integral)
 
 
 def _size(space: Space) -> float:

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,10 +64,11 @@ class Trials:
 
         if self.folder:
             rows = [
-                [rank, t.number, t.state, t.score, t.std, *map(shown, t.values.values()), t.error]
+                [rank, t.number, t.state, t.score, t.std, *map(_shown, t.values.values()), t.error]
                 for rank, t in enumerate(self.ranked(), 1)
             ]
-            names = ["rank", "trial", "state", "score", "std", *self.space, "error"]
+            names = ["rank", "trial", "state", "score", "std", "error"]
+            names[-1:-1] = [f"values.{key}" if key in names else key for key in self.space]
             columns = dict(zip(names, np.array(rows, object).T, strict=True))
             with writing(self.folder / "trials.csv") as (file, separator):
                 write_sheet(file, [columns], separator)
@@ -87,14 +88,24 @@ class Trials:
             )
 
 
-def shown(value: Any) -> Any:
+def _shown(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else _as_json(value)
 
 
 def _as_json(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        if hasattr(item, "__dataclass_fields__"):
-            return asdict(item)
-        return item.tolist() if hasattr(item, "tolist") else getattr(item, "__name__", repr(item))
+    return json.dumps(_plain(value), ensure_ascii=False)
 
-    return json.dumps(value, default=plain, ensure_ascii=False)
+
+def _plain(value: Any) -> Any:
+    """A choice may be anything at all. What JSON has no form for stands as its name or repr."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if hasattr(value, "__name__"):
+        return value.__name__
+    if is_dataclass(value):
+        value = {own.name: getattr(value, own.name) for own in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else repr(value)

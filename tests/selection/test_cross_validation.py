@@ -52,6 +52,14 @@ def test_each_fold_equals_a_model_trained_alone_on_the_other_rows(device):
     np.testing.assert_allclose(result.ensemble.predict_proba(x), mean, atol=1e-6)
 
 
+def test_it_says_that_a_model_s_own_weights_are_not_used(caplog):
+    model, data = classifier(), DataProvider(*blobs())
+    for built in False, True:
+        hn.cross_validate(model, data, SGD(0.1), 1, folds=2, **QUICK)
+        assert ("fresh weights" in caplog.text) == built
+        model.build(data)
+
+
 def test_folds_are_stratified_and_even():
     y = np.repeat([0, 1, 2], [50, 21, 5])
     data = DataProvider(inputs(76), y)

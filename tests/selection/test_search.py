@@ -1,6 +1,7 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 
 import hebelnet as hn
@@ -79,6 +80,32 @@ def test_failed_trials_are_recorded_while_the_rest_go_on(tmp_path):
     assert_same_weights(hn.load(tmp_path / "best.h5"), result.model)
 
 
+def test_a_key_may_have_the_name_of_a_column_of_the_table(tmp_path):
+    result = hn.search(make, DATA, {"std": [0.25]}, folds=2, out=tmp_path, **QUICK)
+    (row,) = csv.DictReader((tmp_path / "trials.csv").read_text().splitlines())
+    assert (float(row["std"]), row["values.std"]) == (result.best.std, "0.25")
+
+
+def test_numpy_s_whole_numbers_make_a_range_of_whole_numbers(tmp_path):
+    space = {"units": hn.Range(*np.array([2, 3]))}
+    result = hn.search(make, DATA, space, out=tmp_path, **QUICK)
+    assert sorted(trial.values["units"] for trial in result.trials) == [2, 3]
+
+
+def test_any_choice_can_be_recorded(tmp_path):
+    space = {"weights": [{np.int64(1): np.float32(2)}], "kind": [hn.Range]}
+    hn.search(make, DATA, space, out=tmp_path, **QUICK)
+    (trial,) = json.loads((tmp_path / "trials.json").read_text())["trials"]
+    assert trial["values"] == {"weights": {"1": 2.0}, "kind": "Range"}
+
+
+def test_a_model_with_weights_is_refused_since_trials_would_not_use_them():
+    model, optimizer = make({})
+    model.build(DATA)
+    with pytest.raises(hn.InputError, match="not built"):
+        hn.search(lambda _: (model, optimizer), DATA, SPACE, 1, **QUICK)
+
+
 def test_a_trial_that_breaks_its_stack_is_singled_out():
     class Brittle(SGD, name=""):
         def coefficients(self, clock):
@@ -141,6 +168,7 @@ def test_the_sampler_learns_and_never_repeats():
         (lambda: hn.Range(1, 1), "high must be above low"),
         (lambda: hn.Range(0, 1, log=True), "above 0 in a log range"),
         (lambda: hn.search(make, DATA, {"rate": 0.1}), "a list of choices"),
+        (lambda: hn.search(lambda v: (*make(v), 5), DATA, SPACE, 1), "perhaps a dict"),
         (lambda: hn.search(make, DATA, SPACE, 0), "trials must be"),
         (lambda: hn.search(make, DATA, SPACE, validation=0), "given, or else folds"),
         (lambda: hn.search(make, DATA, SPACE, metric="accuracy"), "metric must be one of"),
