@@ -43,7 +43,7 @@ def search_section(name: str, trials: Sequence[Trial]) -> Html:
 
 def folds_section(result: Mapping[str, Any]) -> Html:
     """`result` is the `cross_validation` of metrics.json."""
-    names = [name for name in result["mean"] if name != "rows"]
+    names = list(result["mean"])
     named = [*enumerate(result["scores"]), (tag("b", "mean"), result["mean"])]
     rows = [
         [fold, *(metric(name, scores.get(name)) for name in names)]

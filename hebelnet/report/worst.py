@@ -35,7 +35,7 @@ def worst_rows(task: Task, data: EncodedData) -> Html:
             return _gallery(images, task.rows, verdicts)
         x = x.reshape(len(x), -1)[:LINES, :MOST_COLUMNS]
         names = ["row", *(f"x[{i}]" for i in range(x.shape[1]))]
-        cells = [[i + 1, *map(number, row.tolist())] for i, row in zip(task.rows, x, strict=False)]
+        cells = [[i + 1, *map(_cell, row.tolist())] for i, row in zip(task.rows, x, strict=False)]
     rows = [
         [place, tag("span.true", true), tag("span.said", said), number(loss, 3), *rest]
         for (place, *rest), (true, said), loss in zip(cells, verdicts, losses[order], strict=False)
@@ -71,6 +71,11 @@ def _table_cells(rows: Sequence[Any], places: np.ndarray) -> tuple[list[Any], li
         place = one.rows[0] if one is row else place  # a held-out row knows where it came from
         cells.append([place + 1, *(None if text is None else label(text) for text in texts)])
     return ["row", *map(label, names)], cells
+
+
+def _cell(value: object) -> object:
+    """A model of a table also takes an array, which may then hold text."""
+    return number(value) if isinstance(value, int | float | None) else label(value)
 
 
 def _verdicts(task: Task) -> list[tuple[Html, Html]]:

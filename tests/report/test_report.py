@@ -156,6 +156,16 @@ def test_the_worst_images_are_shown_as_they_are(report, shape):
     assert (lines[:, 1:].ravel() == np.moveaxis(original, 0, -(shape[0] == 3)).ravel()).all()
 
 
+def test_a_table_s_rows_may_come_as_an_array_with_text(tmp_path):
+    table = {"a": X[:, 0], "b": np.where(X[:, 1] > 0, "<up>", "<down>").astype(object)}
+    model = hn.NeuralNet([SoftmaxLayer()])
+    history = hn.train(model, DataProvider(table, THREE), SGD(0.1), 1, progress=False)
+    rows = DataProvider(np.column_stack([*table.values()]), THREE)
+    write_report(tmp_path / "r.html", model, history, rows)
+    cells = {own.text for own in Page((tmp_path / "r.html").read_text("utf-8")).root.iter("bdi")}
+    assert cells & {"<up>", "<down>"}
+
+
 def test_flat_rows_are_images_only_if_they_hold_pixels():
     assert as_images(np.ones((2, 64)), pixels=False) is None
     assert as_images(np.ones((2, 64)), pixels=True).shape == (2, 8, 8, 1)
