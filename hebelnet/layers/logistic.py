@@ -1,18 +1,16 @@
 """The output layer for yes-or-no questions: one, or several at once."""
 
-from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array, row_sum
-from hebelnet.errors import InputError, listing, require_range
+from hebelnet.errors import InputError, listing
 from hebelnet.layers.activations import logistic, softplus
 from hebelnet.layers.base import Context
-from hebelnet.layers.dense import WeightOptions
-from hebelnet.layers.labels import ClassWeights, Label, Labels
-from hebelnet.layers.output import Head, Measures, Targets, as_matrix, known_cells
+from hebelnet.layers.classifying import ClassifyingHead
+from hebelnet.layers.output import Measures, Targets, as_matrix, known_cells
 
 
 def binary_cross_entropy(
@@ -24,7 +22,7 @@ def binary_cross_entropy(
     return row_sum((softplus(z) - t * z) * known), (logistic(z) - t) * known * share
 
 
-class LogisticLayer(Head, Labels):
+class LogisticLayer(ClassifyingHead):
     """p = sigmoid(x W + b), one output for each target column, trained by cross-entropy.
 
     Targets are two labels of any kind, the same in all columns, or probabilities. Of the two
@@ -32,23 +30,8 @@ class LogisticLayer(Head, Labels):
     """
 
     lazy = True
-    settings = ("label_smoothing",)
-    per_model = (*Head.per_model, "class_weights")
     fitted = ("classes", "counts", "columns")
-
-    def __init__(
-        self,
-        *,
-        label_smoothing: float = 0.0,
-        classes: Sequence[Label] | None = None,
-        class_weights: ClassWeights = None,
-        **options: Unpack[WeightOptions],
-    ) -> None:
-        Head.__init__(self, **options)
-        Labels.__init__(self, classes, class_weights)
-        require_range("label_smoothing", label_smoothing, below=1)
-        self.label_smoothing = float(label_smoothing)
-        self.columns = 0
+    columns = 0
 
     def loss(self, z: Any, targets: Array, shares: Array, ctx: Context) -> tuple[Array, Array]:
         smoothing = self.label_smoothing if ctx.training else 0.0

@@ -1,17 +1,15 @@
 """The output layer for one class out of several."""
 
-from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array, ColumnIndex, row_max, row_sum
-from hebelnet.errors import InputError, require_range
+from hebelnet.errors import InputError
 from hebelnet.layers.base import Context
-from hebelnet.layers.dense import WeightOptions
-from hebelnet.layers.labels import ClassWeights, Label, Labels
-from hebelnet.layers.output import Head, Measures, Targets, as_matrix, as_numbers, known_cells
+from hebelnet.layers.classifying import ClassifyingHead
+from hebelnet.layers.output import Measures, Targets, as_matrix, as_numbers, known_cells
 
 MAX_CONFUSION_CLASSES = 1000
 
@@ -31,7 +29,7 @@ def cross_entropy(
     return -row_sum(t * log_p), (np.exp(log_p) - t) * share
 
 
-class SoftmaxLayer(Head, Labels):
+class SoftmaxLayer(ClassifyingHead):
     """p = softmax(x W + b), trained by cross-entropy.
 
     Targets are labels of any kind, or rows of probabilities (one-hot or soft). `classes` fixes
@@ -40,22 +38,7 @@ class SoftmaxLayer(Head, Labels):
     """
 
     lazy = True
-    settings = ("label_smoothing",)
-    per_model = (*Head.per_model, "class_weights")
     fitted = ("classes", "counts")
-
-    def __init__(
-        self,
-        *,
-        label_smoothing: float = 0.0,
-        classes: Sequence[Label] | None = None,
-        class_weights: ClassWeights = None,
-        **options: Unpack[WeightOptions],
-    ) -> None:
-        Head.__init__(self, **options)
-        Labels.__init__(self, classes, class_weights)
-        require_range("label_smoothing", label_smoothing, below=1)
-        self.label_smoothing = float(label_smoothing)
 
     def loss(self, z: Any, targets: Array, shares: Array, ctx: Context) -> tuple[Array, Array]:
         n = len(self.classes)
