@@ -69,9 +69,10 @@ class CsvSource(PiecedSource):
         for batch in self._padded_batches() if self.padded else self._batches():
             filled = np.zeros(len(batch), bool)
             for cells in batch.columns:
-                broken = broken or b"\n" in bytes(cells.buffers()[2] or b"")  # all its text
+                text = bytes(cells.buffers()[2] or b"")  # that of all the cells
+                broken = broken or b"\n" in text or b"\r" in text
                 if not filled.all():
-                    filled |= matches(cells, r"(?s).*\S.*")
+                    filled |= matches(cells, r"(?s).*[^\s\pZ].*")
             blank += int((~filled).sum())
             if filled.any():
                 yield (last := batch if filled.all() else batch.filter(filled))
