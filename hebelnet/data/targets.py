@@ -10,6 +10,7 @@ import pyarrow as pa
 from hebelnet.data.categories import warn_of_twins
 from hebelnet.data.column_types import infer_type
 from hebelnet.data.frames import as_labels
+from hebelnet.data.numerals import NO_NUMBER
 from hebelnet.data.source import Source
 from hebelnet.data.table import Table, is_date, is_text
 from hebelnet.errors import SettingError, require, require_choice
@@ -95,7 +96,8 @@ class Roles:
         texts = [text for text in sample.categories(name)[0] if text]
         if all(re.fullmatch(WHOLE, text) for text in texts):
             return "category" if is_text(own) and self.source.typed else "number"
-        if stated == "label":
+        known = [text for text in texts if text.lower() not in NO_NUMBER]
+        if stated == "label" and not all(re.fullmatch(WHOLE, text) for text in known):
             return "category"
         if not is_text(own) and not is_date(own):
             return "number"

@@ -166,6 +166,12 @@ def test_labels_fit_alike_and_come_back_as_they_were_but_as_no_formula(run, shee
     assert sheet(run="b")["prediction"] == [written[p == "yes"] for p in sheet()["prediction"]]
 
 
+def test_na_among_labels_that_are_numbers_is_no_class(run):
+    table = TRAIN | {"churn": [0, 1, 1, "NA"] * 50}
+    assert run(train=table, test=table).code == 0
+    assert hn.load("a/best.h5").layers[-1].classes == [0, 1]
+
+
 def test_columns_called_no_and_010_stay_those_texts(run):
     table = {"010": TRAIN["age"], "yes": TRAIN["spend"], "1e3": TRAIN["city"], "no": TRAIN["churn"]}
     run("target: no, drop: [yes, 1e3], columns: {010: number}", train=table, test=table)
