@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 def numbers_in(table: "Table", name: str, remedy: str) -> np.ndarray:
     text, notation = table.text(name), table.source.notation(name)
+    if notation.doubtful == table.trained.decimal == ",":  # no cell here speaks for the point
+        notation = notation._replace(doubtful=".,")
     numbers, words, ambiguous = parse_numbers(text, notation)
     if ambiguous.any() and (mark := table.trained.decimal):
         notation = Notation(mark, sign=notation.sign)

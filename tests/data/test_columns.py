@@ -133,7 +133,7 @@ def test_what_was_stated_of_training_settles_what_later_rows_leave_open(tmp_path
         {"n": [1500.0, -999.0], "day": ["02/01/2024", "01/13/2024"]},
     ):
         assert np.array_equal(preprocessing.encode(later), preprocessing.encode(typed))
-    first = preprocessing.encode({"n": ["1500"], "day": ["01/02/2024"]})
+    first = preprocessing.encode({"n": ["1.500"], "day": ["01/02/2024"]})
     assert np.array_equal(first, preprocessing.encode(typed)[:1])
 
 
