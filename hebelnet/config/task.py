@@ -41,8 +41,7 @@ def settle_task(
         if isinstance(output, LogisticLayer) and sum(y.size for y in first.values()) > 1:
             task = "multilabel"
     else:
-        numbers = [name for name, kind in config.target_columns.items() if kind == "number"]
-        inferred, each = infer_tasks(train, numbers)
+        inferred, each = infer_tasks(train, config.target_columns)
         task = config.task or inferred
         reason = "as stated" if config.task else "inferred; data.task overrides that"
         if task == "classification" and len(each) > 1 and inferred != "multilabel":

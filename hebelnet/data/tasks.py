@@ -1,6 +1,6 @@
 """Telling from the targets what is to be learnt."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +12,8 @@ Task = Literal["classification", "multilabel", "regression", "multitask"]
 MAX_WHOLE_CLASSES = 10
 
 
-def infer_tasks(data: Provider, numbers: Collection[str] = ()) -> tuple[Task, dict[str, Task]]:
-    """The task as a whole, and that of each target. Those in `numbers` are no classes.
+def infer_tasks(data: Provider, types: Mapping[str, str]) -> tuple[Task, dict[str, Task]]:
+    """The task as a whole, and that of each target. `types` may call one a number or a category.
 
     Text, or at most 10 different whole numbers, is classes; other numbers are regression. Several
     columns of the same two labels are multi-label, and of numbers one regression.
@@ -33,10 +33,11 @@ def infer_tasks(data: Provider, numbers: Collection[str] = ()) -> tuple[Task, di
     if empty := [name for name, labels in seen.items() if not labels]:
         raise InputError(f"the target {empty[0]!r} has no value in any training row")
     each = {name: _task(labels, widths[name]) for name, labels in seen.items()}
-    each |= dict.fromkeys(numbers, "regression")
+    for name, kind in types.items():
+        each[name] = "regression" if kind == "number" else "classification"
     if len(each) == 1:
         return next(iter(each.values())), each
-    if not numbers and _are_yes_or_no(set().union(*seen.values())):
+    if "number" not in types.values() and _are_yes_or_no(set().union(*seen.values())):
         return "multilabel", each
     return "regression" if set(each.values()) == {"regression"} else "multitask", each
 

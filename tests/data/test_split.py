@@ -103,4 +103,9 @@ def test_what_cannot_be_split(data, fraction, words):
     ],
 )
 def test_the_task_follows_from_the_targets(y, task):
-    assert infer_tasks(DataProvider(np.zeros((22, 1)), y))[0] == task
+    assert infer_tasks(DataProvider(np.zeros((22, 1)), y), {})[0] == task
+
+
+def test_an_arrays_target_may_be_stated_to_hold_categories():
+    data = DataProvider(np.zeros((22, 1)), {"y": [*range(11)] * 2})
+    assert infer_tasks(data, {"y": "category"})[0] == "classification"
