@@ -10,8 +10,8 @@ from pydantic import model_validator
 from hebelnet.config.convert import Section
 from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.datasets import DatasetName
-from hebelnet.data.file_provider import as_names
 from hebelnet.data.preprocessing import WHITEN_EPS, ColumnType, Scale, Whiten
+from hebelnet.data.provider import as_names
 from hebelnet.data.reading import Reading
 from hebelnet.data.split import Split
 from hebelnet.data.tasks import Task
@@ -119,7 +119,7 @@ class DataConfig(Section):
     @property
     def target_columns(self) -> dict[str, ColumnType]:
         """What `columns` says of the targets."""
-        targets = as_names(self.target) or ()
+        targets = as_names(self.target)
         return {name: kind for name, kind in (self.columns or {}).items() if name in targets}
 
     def preprocessing(self) -> Preprocessing:

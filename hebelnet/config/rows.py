@@ -9,7 +9,8 @@ from hebelnet.config.named_sets import named_rows, own_test_rows
 from hebelnet.data import FileProvider, Provider
 from hebelnet.data.array_roles import ArrayRoles
 from hebelnet.data.datasets import NAMES, load_dataset
-from hebelnet.data.file_provider import as_names, kind_of, options_for
+from hebelnet.data.file_provider import kind_of, options_for
+from hebelnet.data.provider import as_names
 from hebelnet.errors import InputError, listing, require
 from hebelnet.model import NeuralNet
 
@@ -88,6 +89,6 @@ def _open_for(
     if renamed and len(renamed) == len(names):
         rows.roles.rename_targets(names)
     if config and renamed == [] and isinstance(rows.roles, ArrayRoles):
-        roles = [*(as_names(config.target) or ()), config.weights, config.group]
+        roles = [*as_names(config.target), config.weights, config.group]
         rows.roles.omit([name for name in roles if name], model.preprocessing._raw_width)
     return rows

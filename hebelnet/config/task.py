@@ -4,7 +4,7 @@ import logging
 
 from hebelnet.config.data_keys import DataConfig
 from hebelnet.data import Provider
-from hebelnet.data.file_provider import as_names
+from hebelnet.data.provider import as_names
 from hebelnet.data.tasks import Task, infer_tasks
 from hebelnet.errors import listing, require
 from hebelnet.layers import LinearRegressionLayer, LogisticLayer, MultitaskTopLayer, SoftmaxLayer
@@ -23,7 +23,7 @@ def check_task(task: Task | None, output: OutputLayer | None) -> None:
 
 def target_types(config: DataConfig, output: OutputLayer | None) -> dict[str, str]:
     """How to read the targets, as far as that is stated. It settles a mix of numbers and words."""
-    targets = as_names(config.target) or ()
+    targets = as_names(config.target)
     types = dict.fromkeys(targets, "label") if _wants_labels(config, output) else {}
     if config.task == "regression" or isinstance(output, LinearRegressionLayer):
         types = dict.fromkeys(targets, "number")
@@ -57,7 +57,7 @@ def _wants_labels(config: DataConfig, output: OutputLayer | None) -> bool:
     """Several columns for one softmax, or any for a logistic layer, may hold probabilities."""
     if output is None:
         return config.task == "classification"
-    return isinstance(output, SoftmaxLayer) and len(as_names(config.target) or ()) == 1
+    return isinstance(output, SoftmaxLayer) and len(as_names(config.target)) == 1
 
 
 def _tasks_of(output: OutputLayer) -> tuple[Task, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hebelnet.data import array_files
 from hebelnet.data.array_roles import ArrayRoles
-from hebelnet.data.provider import Provider
+from hebelnet.data.provider import Name, Provider, as_names
 from hebelnet.data.reading import Reading
 from hebelnet.errors import InputError, require
 from hebelnet.files import PathLike
@@ -25,14 +25,14 @@ ARRAY_READERS: dict[str, Callable[[Path], array_files.Openers]] = {
     "idx": array_files.open_idx,
 }
 NAMES = {
+    "csv": r"\.(csv|tsv|txt)(\.gz)?",
     "parquet": r"\.(parquet|pq)",
     "npy": r"\.npy",
     "npz": r"\.npz",
     "hdf5": r"\.(h5|hdf5?)",
-    "idx": r"[-.]idx\d?([-.]\w+)?(\.gz)?(?<!csv)(?<!csv\.gz)",
+    "idx": r"[-.]idx\d?([-.]\w+)?(\.gz)?",
     "other": r"\.(xls[xmb]?|ods|numbers|zip|jsonl?|pkl|pickle|feather|arrow|mat|bz2|xz|zst)",
 }
-Name = str | int
 
 
 class FileProvider(Provider):
@@ -69,13 +69,15 @@ class FileProvider(Provider):
     ) -> None:
         self._configure(batch_size, shuffle, stream)
         reading = Reading(delimiter, encoding, header, decimal, date_format, missing)
-        self.path, *labels = map(Path, path if isinstance(path, tuple | list) else [path])
+        paths = path if isinstance(path, tuple | list) else [path]
+        require(len(paths) in (1, 2), "path", path, "a file, or a pair: inputs and targets")
+        self.path, *labels = map(Path, paths)
         kind = kind_of(self.path)
         given = vars(reading) | {"inputs": inputs, "target_types": target_types}
         for key, value in given.items():
             ok = value is None or key in options_for(kind)
             require(ok, key, value, f"left out for {self.path.name}, a file of type {kind}")
-        names = as_names(target)
+        names = None if target is None else as_names(target)
         roles = [None if name is None else str(name) for name in (weights, group)]
         self.roles: Roles | ArrayRoles
         if kind in ARRAY_READERS:
@@ -125,12 +127,6 @@ def options_for(kind: str) -> tuple[str, ...]:
     cells = "decimal", "date_format", "missing", "target_types"
     by_kind = {"csv": ("delimiter", "encoding", "header", *cells), "parquet": cells}
     return by_kind.get(kind, ("inputs",) if kind in ("npz", "hdf5") else ())
-
-
-def as_names(names: Name | Sequence[Name] | None) -> list[str] | None:
-    if names is None:
-        return None
-    return [str(name) for name in ([names] if isinstance(names, str | int) else names)]
 
 
 def _open_table(path: Path, kind: str, reading: Reading) -> "Source":

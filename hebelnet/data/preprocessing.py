@@ -10,7 +10,15 @@ import numpy as np
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.data.matrices import as_floats
-from hebelnet.data.provider import Provider, Rows, each_block, is_table, read_rows, sample_of
+from hebelnet.data.provider import (
+    Provider,
+    Rows,
+    as_names,
+    each_block,
+    is_table,
+    read_rows,
+    sample_of,
+)
 from hebelnet.data.scaling import Scaler, Summary
 from hebelnet.data.sequences import Sequences
 from hebelnet.data.tally import EMPTY, Tally
@@ -82,7 +90,7 @@ class Preprocessing:
         self.scale, self.whiten = scale, whiten
         self.whiten_components, self.whiten_eps = whiten_components, whiten_eps
         self.columns = {str(name): kind for name, kind in (columns or {}).items()}
-        self.drop = [drop] if isinstance(drop, str) else [str(name) for name in drop]
+        self.drop = as_names(drop)
         self.embedding_width = 8
         self._raw_width = 0  # of an array
         self._table: Columns | None = None

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from hebelnet.errors import InputError, require_count, require_flag
 UNNAMED_TARGET = "target"
 MAX_BLOCK_BYTES = 1 << 25
 SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 22
+Name = str | int
 
 
 class Provider(ABC):
@@ -112,6 +113,12 @@ def even_blocks(total: int, rows: int, row_bytes: int = 1) -> list[tuple[int, in
 def is_table(x: Any) -> bool:
     """Whether x has named columns. Asking imports none of the libraries that make such things."""
     return isinstance(x, Mapping) or hasattr(x, "columns")
+
+
+def as_names(names: Name | Sequence[Name] | None) -> list[str]:
+    """None, one or several names of columns, as texts."""
+    listed = () if names is None else [names] if isinstance(names, Name) else names
+    return [str(name) for name in listed]
 
 
 def _checked_weights(values: Any, start: int) -> np.ndarray:

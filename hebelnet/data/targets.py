@@ -11,6 +11,7 @@ from hebelnet.data.categories import warn_of_twins
 from hebelnet.data.column_types import infer_type
 from hebelnet.data.frames import as_labels
 from hebelnet.data.numerals import NO_NUMBER
+from hebelnet.data.provider import as_names
 from hebelnet.data.source import Source
 from hebelnet.data.table import Table, is_date, is_text
 from hebelnet.errors import SettingError, require, require_choice
@@ -30,8 +31,7 @@ class Roles:
         target_types: Mapping[str, str] | None = None,
     ) -> None:
         self.source = source
-        wanted = [] if target is None else [target] if isinstance(target, str | int) else target
-        names = [str(name) for name in wanted]
+        names = as_names(target)
         self.targets = dict(zip(names, source.named_by("target", names), strict=True))
         self.weights = source.named_by("weights", [weights])[0] if weights else None
         self.group = source.named_by("group", [group])[0] if group else None
@@ -40,6 +40,8 @@ class Roles:
         taken = {*self.targets.values(), self.weights, self.group}
         self.inputs = [name for name in source.names if name not in taken]
         stated = {source.find(name): kind for name, kind in (target_types or {}).items()}
+        ok = stated.keys() <= set(self.targets.values())
+        require(ok, "target_types", target_types, "given for targets only")
         self.types = {own: self._type(own, stated.get(own)) for own in self.targets.values()}
 
     def __len__(self) -> int:

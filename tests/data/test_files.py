@@ -94,6 +94,10 @@ def test_parquet_equals_csv(monkeypatch, largest_group):
     assert encoded("t.parquet", "churn") == encoded(save("t.csv", columns), "churn")
 
 
+def test_a_table_may_have_idx_in_its_name():
+    assert len(FileProvider(save("stock-idx.tsv", customers(), delimiter="\t"))) == 120
+
+
 def parquet(**options):
     pq.write_table(pa.table({"x": X[:, 0], "y": Y}), "t.parquet", **options)
     return "t.parquet"
@@ -171,6 +175,8 @@ def test_links_out_of_an_hdf5_file_are_not_followed():
         (lambda: FileProvider(parquet(), encoding="klingon"), "encoding must be"),
         (lambda: FileProvider(parquet(), date_format="DD/MM/YYYY"), "strptime"),
         (lambda: FileProvider(parquet(), "y", weights="y"), "different columns"),
+        (lambda: FileProvider(parquet(), "y", target_types={"z": "label"}), "targets only"),
+        (lambda: FileProvider((npy("t.npy", X),) * 3), "a file, or a pair"),
     ],
 )
 def test_a_bad_request_is_explained(call, words):
