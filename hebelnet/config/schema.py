@@ -15,11 +15,17 @@ from hebelnet.config.data import DataConfig, Splits
 from hebelnet.config.many_keys import CrossValidationConfig, EnsembleConfig, SearchConfig
 from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
-from hebelnet.config.signatures import parameters_of
+from hebelnet.config.signatures import Key, parameters_of
 from hebelnet.config.tree import HebelTagError, dump_tree, parse_tree, place_of, read_tree
 from hebelnet.ensemble import Ensemble
 from hebelnet.errors import InputError, SettingError, require, require_count
-from hebelnet.layers import Layer
+from hebelnet.layers import (
+    Layer,
+    LinearRegressionLayer,
+    LogisticLayer,
+    MultitaskTopLayer,
+    SoftmaxLayer,
+)
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import Optimizer
@@ -28,6 +34,7 @@ from hebelnet.training import train
 from hebelnet.training.policy import Policy, check_policy
 
 PLAIN_DEFAULTS = {"optimizer": {"type": "adamw"}}
+OUTPUTS = SoftmaxLayer, LogisticLayer, LinearRegressionLayer, MultitaskTopLayer
 NOT_TRAINING_KEYS = (
     "model",
     "data",
@@ -175,7 +182,7 @@ class Draft:
             raise InputError(f"{place}: {error}") from error
 
     def _with_output(self, model: dict[str, Any], output: Any, settled: bool) -> dict[str, Any]:
-        """Until the data has `settled` the task, it is not known which keys the layer takes."""
+        """Until the data has `settled` the task, a key of any of the recipe's outputs will do."""
         if self.has_model:
             message = "output is for the recipe; with model, set those keys in its last layer"
             raise ConfigError(message, ("output",))
@@ -183,6 +190,8 @@ class Draft:
             message = "output holds arguments of the output layer, whose type follows data.task"
             raise ConfigError(message, ("output", "type"))
         if not settled:
+            known = {name: Key(Any, False) for cls in OUTPUTS for name in parameters_of(cls)}
+            arguments(output, known, ("output",), self.folder)
             return model
         *trunk, last = model["layers"]
         layer = convert(last | output, Layer, ("output",), self.folder)

@@ -117,6 +117,11 @@ def test_an_error_in_an_override_names_the_argument():
         resolve("training.epochs=x")
 
 
+def test_a_misspelt_key_under_output_is_found_without_the_data():
+    with pytest.raises(InputError, match=r"line 2: output has no key 'los'; did you mean 'loss'"):
+        resolve(text="data: {dataset: mnist}\noutput: {los: huber}")
+
+
 def test_patience_needs_validation():
     with pytest.raises(InputError, match=r"patience.*no validation"):
         resolve("data.validation=0", "training.patience=3")
