@@ -195,6 +195,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "found a tab, where YAML allows only spaces"
+    elif "cannot start any token" in problem or "directive" in str(error.context):
+        problem = "a value that begins with %, @ or ` needs quotes"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):

@@ -43,6 +43,8 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
         ("a:\n  epochs: 1\n  epochs: 2", r"f, line 3: 'epochs' is given twice \(first at line 2\)"),
         ("a: 1\nb: [1\nc: 2", "f, line 3: not valid YAML.*from line 2"),
         ("a:\n\tb: 1", "line 2.*tab"),
+        ("date_format: %d/%m/%Y", "line 1.*begins with %.*needs quotes"),
+        ("%d/%m/%Y", "needs quotes"),
         ("a:\xa01\nb: 2", "no-break spaces"),
         ("a:\n  b:\xa01", "line 2.*no-break spaces"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
