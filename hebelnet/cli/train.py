@@ -48,6 +48,9 @@ def command(
         folder, metrics = run_config(draft, out, device, resume, ranks)
         if not ranks.rank:
             _show(folder, metrics)
+            kept_last = "test_best" in metrics or not draft.resolve().training["restore_best"]
+            last = folder / "last.h5"  # folds that are the model leave none
+            print(f"model: {last if kept_last and last.exists() else folder / 'best.h5'}")
 
 
 def _show(folder: Path, metrics: dict[str, Any]) -> None:
@@ -65,7 +68,6 @@ def _show(folder: Path, metrics: dict[str, Any]) -> None:
     for key, label in ("test", "test"), ("test_best", "test of best.h5"):
         if metrics.get(key):
             print(f"{label}: {headline(metrics[key])}")
-    print(f"model: {folder / ('last.h5' if 'test_best' in metrics else 'best.h5')}")
 
 
 def _ranking(folder: Path, search: dict[str, Any]) -> str:

@@ -222,6 +222,11 @@ def test_a_bad_or_idle_key_is_refused(run, data, words):
     assert words in result.err
 
 
+def test_without_restore_best_or_test_rows_the_last_model_is_named(run):
+    result = run("target: churn", "data.test=", "training.restore_best=false")
+    assert result.out.splitlines()[-1] == f"model: {Path('a/last.h5')}"
+
+
 def test_class_weights_equal_row_weights(run, scores):
     weighted = [t | {"w": [1 + 3 * (c == "yes") for c in t["churn"]]} for t in (TRAIN, TEST)]
     run("target: churn, weights: w", train=weighted[0], test=weighted[1])
