@@ -13,9 +13,7 @@ from hebelnet.cli.common import Plugins, load_plugins, run_command
 
 def command(
     output: Annotated[Path, typer.Argument(metavar="FILE", help="The schema to write.")],
-    page: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the keys as Markdown.")
-    ] = None,
+    page: Annotated[Path | None, typer.Option(hidden=True)] = None,  # for bin/make-reference
     plugins: Plugins = None,
 ) -> None:
     """Write the JSON Schema of a config, with the types of any plugins."""

@@ -65,10 +65,10 @@ def open_file(file: File, config: DataConfig | None, **given: Any) -> FileProvid
     provider = FileProvider(file, **defaults | given)
     if given.get("target") != []:
         wanted = config.weights if "weights" not in given else None
-        if wanted and not provider.roles.adopt("weights", wanted):
+        if wanted and not provider._roles.adopt("weights", wanted):
             log.warning("%s has no %r, so all of its rows weigh the same", path, wanted)
         if config.group:
-            provider.roles.adopt("group", config.group)
+            provider._roles.adopt("group", config.group)
     return provider
 
 
@@ -87,8 +87,8 @@ def _open_for(
         given["target_types"] = dict(kinds)
     rows = open_file(file, config, **given)
     if renamed and len(renamed) == len(names):
-        rows.roles.rename_targets(names)
-    if config and renamed == [] and isinstance(rows.roles, ArrayRoles):
+        rows._roles.rename_targets(names)
+    if config and renamed == [] and isinstance(rows._roles, ArrayRoles):
         roles = [*as_names(config.target), config.weights, config.group]
-        rows.roles.omit([name for name in roles if name], model.preprocessing._raw_width)
+        rows._roles.omit([name for name in roles if name], model.preprocessing._raw_width)
     return rows

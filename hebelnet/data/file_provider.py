@@ -71,42 +71,42 @@ class FileProvider(Provider):
         reading = Reading(delimiter, encoding, header, decimal, date_format, missing)
         paths = path if isinstance(path, tuple | list) else [path]
         require(len(paths) in (1, 2), "path", path, "a file, or a pair: inputs and targets")
-        self.path, *labels = map(Path, paths)
-        kind = kind_of(self.path)
+        file, *labels = map(Path, paths)
+        kind = kind_of(file)
         given = vars(reading) | {"inputs": inputs, "target_types": target_types}
         for key, value in given.items():
             ok = value is None or key in options_for(kind)
-            require(ok, key, value, f"left out for {self.path.name}, a file of type {kind}")
+            require(ok, key, value, f"left out for {file.name}, a file of type {kind}")
         names = None if target is None else as_names(target)
         roles = [None if name is None else str(name) for name in (weights, group)]
-        self.roles: Roles | ArrayRoles
+        self._roles: Roles | ArrayRoles
         if kind in ARRAY_READERS:
             ok = not labels or target is None
             require(ok, "target", target, "left out when the targets have a file of their own")
             y = _only_array(labels[0]) if labels else None
-            arrays = ARRAY_READERS[kind](self.path)
-            self.roles = ArrayRoles(str(self.path), arrays, y, inputs, names, *roles)
+            arrays = ARRAY_READERS[kind](file)
+            self._roles = ArrayRoles(str(file), arrays, y, inputs, names, *roles)
         else:
             from hebelnet.data import targets  # here, since Arrow is slow to import
 
             require(not labels, "path", path, "one file, since a table holds its own targets")
-            source = _open_table(self.path, kind, reading)
-            self.roles = targets.Roles(source, names, roles[0], roles[1], target_types)
+            source = _open_table(file, kind, reading)
+            self._roles = targets.Roles(source, names, roles[0], roles[1], target_types)
 
     def __len__(self) -> int:
-        return len(self.roles)
+        return len(self._roles)
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
-        return self.roles.read(start, stop)
+        return self._roles.read(start, stop)
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
-        return self.roles.blocks(rows)
+        return self._roles.blocks(rows)
 
     def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        return self.roles.read_targets(start, stop)
+        return self._roles.read_targets(start, stop)
 
     def read_groups(self, start: int, stop: int) -> np.ndarray | None:
-        return self.roles.read_groups(start, stop)
+        return self._roles.read_groups(start, stop)
 
 
 def kind_of(path: Path) -> str:

@@ -51,54 +51,56 @@ class DataProvider(Provider):
             for k, v in given.items()
             if isinstance(v, str) or (k == "target" and v is not None)
         }
-        self.roles: Roles | None = None
+        self._roles: Roles | None = None
         if is_table(x):
             from hebelnet.data import frames, targets  # here, since Arrow is slow to import
 
-            self.roles = targets.Roles(frames.FrameSource(x), **names)
-            self.shape: tuple[int, ...] = len(self.roles.source), len(self.roles.inputs)
+            self._roles = targets.Roles(frames.FrameSource(x), **names)
+            self._shape: tuple[int, ...] = len(self._roles.source), len(self._roles.inputs)
         else:
             for key, name in names.items():
                 require(False, key, name, "left out unless x is a table with such a column")
-            self.x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
-            self.shape = self.x.shape
-            self.in_memory = on_gpu(self.x) or type(self.x) is np.ndarray
-        self.lengths = None if lengths is None else checked_lengths(lengths, self.shape)
+            self._x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
+            self._shape = self._x.shape
+            self.in_memory = on_gpu(self._x) or type(self._x) is np.ndarray
+        self._lengths = None if lengths is None else checked_lengths(lengths, self._shape)
         self.in_memory = self.in_memory and lengths is None
-        self.y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}
-        self.weights, self.group = (
+        self._y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}
+        self._weights, self._group = (
             None if values is None or key in names else as_host_array(_sliceable(values))
             for key, values in (("weights", weights), ("group", group))
         )
-        for name, values in {**self.y, "weights": self.weights, "group": self.group}.items():
+        for name, values in {**self._y, "weights": self._weights, "group": self._group}.items():
             if values is not None and len(values) != len(self):
                 raise InputError(f"x has {len(self)} rows, but {name} has {len(values)}")
-        if self.roles is not None:
-            self.roles.withhold(self.y)
+        if self._roles is not None:
+            self._roles.withhold(self._y)
 
     def __len__(self) -> int:
-        return int(self.shape[0])
+        return int(self._shape[0])
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
-        table = self.roles
-        x, y, weights = (self.x[start:stop], {}, None) if table is None else table.read(start, stop)
-        y = y or {name: values[start:stop] for name, values in self.y.items()}
-        weights = weights if self.weights is None else self.weights[start:stop]
-        x = x if self.lengths is None else padded(x, self.lengths[start:stop])
+        if self._roles is None:
+            x, y, weights = self._x[start:stop], {}, None
+        else:
+            x, y, weights = self._roles.read(start, stop)
+        y = y or {name: values[start:stop] for name, values in self._y.items()}
+        weights = weights if self._weights is None else self._weights[start:stop]
+        x = x if self._lengths is None else padded(x, self._lengths[start:stop])
         return x.toarray() if hasattr(x, "toarray") else x, y, weights
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
-        return even_blocks(len(self), rows, 4 * math.prod(self.shape[1:]))
+        return even_blocks(len(self), rows, 4 * math.prod(self._shape[1:]))
 
     def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        if self.roles is not None and not self.y:
-            return self.roles.read_targets(start, stop)
-        return {str(name): as_host_array(values[start:stop]) for name, values in self.y.items()}
+        if self._roles is not None and not self._y:
+            return self._roles.read_targets(start, stop)
+        return {str(name): as_host_array(values[start:stop]) for name, values in self._y.items()}
 
     def read_groups(self, start: int, stop: int) -> np.ndarray | None:
-        if self.group is not None:
-            return self.group[start:stop]
-        return None if self.roles is None else self.roles.read_groups(start, stop)
+        if self._group is not None:
+            return self._group[start:stop]
+        return None if self._roles is None else self._roles.read_groups(start, stop)
 
 
 def _is_series(values: Any) -> bool:

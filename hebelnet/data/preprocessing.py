@@ -189,7 +189,7 @@ class Preprocessing:
         self.embedding_width = state["embedding_width"]
         self._scaler = state["scaler"] and Scaler(**state["scaler"])
         self._whitener = state["whitener"] and Whitener(**state["whitener"])
-        if state.get("sequences"):
+        if state["sequences"]:
             self._sequences = Sequences(**state["sequences"])
         if state["table"]:
             from hebelnet.data.columns import Columns
