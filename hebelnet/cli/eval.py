@@ -43,8 +43,8 @@ def command(
     plugins: Plugins = None,
 ) -> None:
     """Score a saved model on rows that have targets."""
-    from hebelnet.config.rows import open_rows  # here, so that --help answers at once
-    from hebelnet.config.run import as_json
+    from hebelnet.config.results import as_json  # here, so that --help answers at once
+    from hebelnet.config.rows import open_rows
     from hebelnet.config.schema import stored_data_config
 
     k = TOP_K if top_k is None else top_k

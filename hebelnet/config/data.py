@@ -16,8 +16,6 @@ from hebelnet.data.provider import is_table, read_rows
 from hebelnet.errors import SettingError, listing, require
 from hebelnet.layers.output import OutputLayer
 
-__all__ = ["DataConfig", "Splits", "open_splits"]
-
 VALIDATION = 0.1
 MAX_VALIDATION_ROWS = 200_000  # more would tell no more, and are scored in every epoch
 BATCH_SIZE = 100

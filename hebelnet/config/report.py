@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hebelnet.config.data import Splits
+from hebelnet.config.data_keys import Splits
 from hebelnet.config.schema import Config
 from hebelnet.data.subset import Subset
 from hebelnet.inference import Scored

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from hebelnet.config.data import Splits
+from hebelnet.config.data_keys import Splits
 from hebelnet.config.folder import write
 from hebelnet.config.report import report_run
 from hebelnet.config.schema import Config

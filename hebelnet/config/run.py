@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from hebelnet.backends.devices import choose_device
-from hebelnet.config.data import Splits, open_splits
-from hebelnet.config.folder import claiming, require_same_run, under_way
-from hebelnet.config.results import as_json, conclude
+from hebelnet.config.data import open_splits
+from hebelnet.config.data_keys import Splits
+from hebelnet.config.folder import claiming, under_way
+from hebelnet.config.results import conclude
+from hebelnet.config.resuming import require_same_run
 from hebelnet.config.schema import Config, Draft
 from hebelnet.config.selection import Selection
 from hebelnet.config.variants import Variants
@@ -24,8 +26,6 @@ from hebelnet.selection.cluster import workers_at
 from hebelnet.selection.prepared import quiet
 from hebelnet.training import train
 from hebelnet.training.ranks import ALONE, Ranks
-
-__all__ = ["as_json", "run_config"]
 
 log = logging.getLogger("hebelnet")
 

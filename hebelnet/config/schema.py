@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from hebelnet.config.convert import ConfigError, Section, arguments, blaming, convert, plain
-from hebelnet.config.data import DataConfig, Splits
+from hebelnet.config.data_keys import DataConfig, Splits
 from hebelnet.config.many_keys import CrossValidationConfig, EnsembleConfig, SearchConfig
 from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
@@ -147,6 +147,12 @@ class Draft:
             apply_override(self.tree, override)
         return self
 
+    @classmethod
+    def stored(cls, model: NeuralNet) -> Self:
+        """The config that made this model. Its paths are absolute."""
+        source = "the config in the checkpoint"
+        return cls(parse_tree(model.metadata["config"], source), source, Path.cwd())
+
     @property
     def has_model(self) -> bool:
         return self.tree.get("model") is not None
@@ -212,10 +218,9 @@ class Draft:
 
 def stored_data_config(model: NeuralNet) -> DataConfig | None:
     """The `data:` section of the run that made this model; None if no config did."""
-    if not isinstance(text := model.metadata.get("config"), str):
+    if not isinstance(model.metadata.get("config"), str):
         return None
-    source = "the config in the checkpoint"
-    draft = Draft(parse_tree(text, source), source, Path.cwd())
+    draft = Draft.stored(model)
     with draft.locating():
         config: DataConfig = convert(draft.tree.get("data"), DataConfig, ("data",), draft.folder)
     return config

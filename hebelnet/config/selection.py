@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hebelnet.config.data import Splits
-from hebelnet.config.folder import MODEL_FILES, same_results, write
+from hebelnet.config.data_keys import Splits
+from hebelnet.config.folder import MODEL_FILES, write
 from hebelnet.config.named_sets import open_named
+from hebelnet.config.resuming import same_results
 from hebelnet.config.schema import Config, Draft
 from hebelnet.config.variants import Variants
 from hebelnet.data import Provider

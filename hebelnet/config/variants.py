@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hebelnet.config.convert import ConfigError, arguments, blaming, convert, plain
-from hebelnet.config.data import DataConfig, Splits
+from hebelnet.config.data_keys import DataConfig, Splits
 from hebelnet.config.overrides import key_parts, set_value
 from hebelnet.config.schema import Config, Draft
 from hebelnet.config.signatures import parameters_of
