@@ -94,7 +94,7 @@ class Roles:
             return stated
         sample = self.source.sample
         if pa.types.is_boolean(own := sample.type(name)):
-            return "number"
+            return "category"  # since a CSV file beside this table has them as words
         texts = [text for text in sample.categories(name)[0] if text]
         if all(re.fullmatch(WHOLE, text) for text in texts):
             return "category" if is_text(own) and self.source.typed else "number"
@@ -117,12 +117,13 @@ class Roles:
 
 def read_target(table: Table, name: str, kind: str) -> np.ndarray:
     """Text or numbers, with None or NaN where missing. Whole numbers, being labels, stay whole."""
+    cells = table.cells[name]
+    if pa.types.is_boolean(table.type(name)):
+        return np.asarray(cells)
     if kind == "category":
         found, places = table.categories(name)
         return np.take(np.array(found, object), places)
-    cells = table.cells[name]
-    exact = pa.types.is_integer(cells.type) and not cells.null_count and not table.markers
-    if exact or pa.types.is_boolean(table.type(name)):
+    if pa.types.is_integer(cells.type) and not cells.null_count and not table.markers:
         return np.asarray(cells)
     numbers = table.numbers(name, "; if the target holds classes, set task to classification")
     missing = np.isnan(numbers)

@@ -331,6 +331,16 @@ def test_streamed_parquet_gives_the_model_that_a_resident_csv_does(run):
     assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"), 1e-5)
 
 
+def test_truth_values_are_the_same_target_in_parquet_and_csv(run, scores):
+    table = TRAIN | {"churn": [label == "yes" for label in TRAIN["churn"]]}
+    pq.write_table(pa.table(table), "t.parquet")
+    assert run("target: churn", "data.train=t.parquet", test=table).code == 0
+    assert scores() == scores("t.parquet")
+    files = "data.train=t.parquet", "data.test=t.parquet"
+    run("target: churn", *files, output="{type: regression}", out="b")
+    assert scores(run="b") == json.loads(Path("b/metrics.json").read_text())["test"]
+
+
 def test_array_files_train_and_predict_with_or_without_their_target(run, scores, sheet):
     x, y = blobs(200)
     for name, values in {"x": x, "y": y, "xy": np.c_[x, y]}.items():
