@@ -96,7 +96,10 @@ class CsvSource(PiecedSource):
             encoding=self.encoding,
         )
         parse = pyarrow.csv.ParseOptions(
-            delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            delimiter=self.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=len(self.names) > 1,  # else they may be rows, and must be counted
+            invalid_row_handler=on_ragged,
         )
         convert = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(self.names, pa.string()),

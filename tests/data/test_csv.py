@@ -73,6 +73,12 @@ def test_other_delimiters_with_decimal_commas(tmp_path, clean, delimiter, quotin
     assert encoded(path, "churn") == clean[1]
 
 
+def test_the_empty_lines_of_a_single_column_are_counted(read, caplog):
+    caplog.set_level("INFO")
+    assert read("age\n1\n\n3\n")[0] == [[-1], [1]]
+    assert "left out 1 rows" in caplog.text
+
+
 def test_gzip_and_every_cut_of_it(read, clean):
     packed = gzip.compress(clean[0].encode())
     assert read(packed, "churn", "t.CSV.GZ") == clean[1]
