@@ -94,7 +94,7 @@ class ArrayRoles:
         return {name: self._values(part, start, stop) for name, part in self.y.items()}
 
     def read_groups(self, start: int, stop: int) -> np.ndarray | None:
-        return None if self.group is None else self._values(self.group, start, stop).ravel()
+        return None if self.group is None else self._values(self.group, start, stop)
 
     def _values(self, part: Any, start: int, stop: int, x: Any = None) -> np.ndarray:
         if not isinstance(part, int):

@@ -117,8 +117,9 @@ def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> n
 def numbered(blocks: Iterable[Any]) -> np.ndarray:
     """Numbers by first appearance, so that renaming the labels gives the same split."""
     seen: dict[Any, int] = {}
-    parts = [
-        np.array([seen.setdefault(v if v == v else None, len(seen)) for v in y.tolist()], np.int32)
-        for y in blocks
-    ]
+    parts = []
+    for y in blocks:
+        labels = y.tolist() if y.ndim == 1 else map(tuple, y.reshape(len(y), -1).tolist())
+        numbers = [seen.setdefault(v if v == v else None, len(seen)) for v in labels]
+        parts.append(np.array(numbers, np.int32))
     return np.concatenate(parts)

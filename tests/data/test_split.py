@@ -49,6 +49,13 @@ def test_in_order_and_by_group():
     assert set(groups[parts(numbered(y, group=groups), 0.1, "ordered")[1]]) == {18, 19}
 
 
+@pytest.mark.parametrize("columns", [1, 2])
+def test_groups_may_come_as_columns(columns):
+    group = np.repeat(np.arange(5), 4 * columns).reshape(20, columns)
+    _, held = hold_out(numbered([0, 1] * 10, group=group), 0.2, "ordered")
+    assert held.read_groups(0, len(held)).tolist() == [[4] * columns] * 4
+
+
 def test_a_large_file_gives_whole_blocks_from_all_over(monkeypatch):
     monkeypatch.setattr("hebelnet.data.split.LARGE_ROWS", 100)
     data = numbered(np.zeros(1000))
