@@ -1,6 +1,7 @@
 """Fitting and predicting: what the classifier and the regressor share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -59,6 +60,7 @@ class BaseMLP(Settings, ABC):
             progress=bool(self.verbose),
         )
         self._ongoing: OngoingAdamW | None = None
+        self._rows_seen = len(data)
         return self._keep(model, history["train_loss"])
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
@@ -74,10 +76,11 @@ class BaseMLP(Settings, ABC):
             _heed_constant_columns(model)
         else:
             model = self.model_
-        usual = recipe.optimizer(decay=not self._is_plain)
-        self._ongoing = self._ongoing or OngoingAdamW(
-            0.0, usual.betas, usual.eps, usual.weight_decay
-        )
+        self._rows_seen = len(data) + (0 if first else self._rows_seen)
+        # The decay suits all rows so far: that for one small chunk would hold a long stream back.
+        usual = replace(recipe, rows=self._rows_seen).optimizer(decay=not self._is_plain)
+        self._ongoing = self._ongoing or OngoingAdamW(0.0, usual.betas, usual.eps)
+        self._ongoing.weight_decay = usual.weight_decay
         self._ongoing.learning_rate = self.learning_rate_init or STEADY_RATE
         loss = self._ongoing.run_epoch(model, data, self.device)
         return self._keep(model, [loss] if first else [*self.loss_curve_, loss])
