@@ -13,7 +13,8 @@ from hebelnet.config.schema import Config
 from hebelnet.data.subset import Subset
 from hebelnet.inference import Scored
 from hebelnet.model import NeuralNet
-from hebelnet.report import Plan, write_report
+from hebelnet.report.curves import Plan
+from hebelnet.report.page import write_page
 from hebelnet.report.search import folds_section, search_section
 from hebelnet.training import History
 
@@ -47,7 +48,7 @@ def report_run(
     if "cross_validation" in metrics:
         sections.append(folds_section(metrics["cross_validation"]))
     steps = math.ceil(len(splits.train) / splits.train.batch_size)
-    write_report(
+    write_page(
         folder / "report.html",
         model,
         history,

@@ -29,20 +29,30 @@ def write_report(
     path: PathLike,
     model: NeuralNet,
     history: History,
-    rows: Provider | Scored,
+    rows: Provider,
     *,
     title: str = "Training report",
     part: str = "test",
+) -> None:
+    """Show how `model` was trained, and how it does on `rows`, which the page calls its `part`."""
+    write_page(path, model, history, model._runner(rows, None).scored(), title, part)
+
+
+def write_page(
+    path: PathLike,
+    model: NeuralNet,
+    history: History,
+    scored: Scored,
+    title: str,
+    part: str,
     plan: Plan | None = None,
     scores: Mapping[str, Any] | None = None,
     sections: Sequence[Html] = (),
 ) -> None:
-    """Show how `model` was trained, and how it does on `rows`, which the page calls its `part`.
+    """Without a `plan`, the learning rate is drawn from the history.
 
-    Without a `plan`, the learning rate is drawn from the history. `scores` are those of
-    `model.evaluate(rows)`, if they are at hand. `sections` follow the one on training.
+    `scores` are those of `scored`, if they are at hand. `sections` follow the one on training.
     """
-    scored = rows if isinstance(rows, Scored) else model._runner(rows, None).scored()
     scores = scores or scored.metrics()
     first, *others = members_of(model)
     tasks, lines = list(tasks_of(scored)), first._outline()
