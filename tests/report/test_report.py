@@ -23,10 +23,10 @@ from hebelnet.layers import (
 )
 from hebelnet.optimizers import SGD, Cosine, Linear
 from hebelnet.report import write_report
-from hebelnet.report.curves import Plan
-from hebelnet.report.page import write_page
 from hebelnet.report.chart import Axis, Chart, spread_out
 from hebelnet.report.classes import _calibration
+from hebelnet.report.curves import Plan
+from hebelnet.report.page import write_page
 from hebelnet.report.pictures import as_images
 from hebelnet.report.search import folds_section, search_section
 
