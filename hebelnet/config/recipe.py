@@ -13,6 +13,7 @@ from hebelnet.config.data_keys import Splits
 from hebelnet.data.provider import Provider, is_table, read_rows
 from hebelnet.data.tasks import Task
 from hebelnet.layers import (
+    Dropout,
     InputScale,
     Layer,
     LinearRegressionLayer,
@@ -31,14 +32,14 @@ UNITS, MULTICLASS_UNITS = (192,) * 3, (256,) * 3
 PEAK_RATE = 0.01
 STEPS = 2_500  # about as many as a run takes, within the bounds on its epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 50
-FEWEST_MULTICLASS_ROWS = 4_000
+MANY_ROWS = 4_000
 FEWEST_BINS, MOST_BINS = 16, 128
 ALL_BINS = 2_048  # over all columns; with more, the embedding would take most of the time
 
 
 def batch_size(rows: int) -> int:
     """A power of two: smaller for a small table, which would otherwise get few steps."""
-    return 64 if rows < 1_500 else 128 if rows < 4_000 else 256
+    return 64 if rows < 1_500 else 128 if rows < MANY_ROWS else 256
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ class Recipe:
 
     def trunk(self, l2: float = 0.0) -> list[Layer]:
         """All but the output layer."""
-        activation: ActivationName = "relu" if self.task == "regression" else "selu"
-        layers: list[Layer] = [InputScale(rate_multiplier=32, decay_multiplier=0.2)]
+        layers: list[Layer] = [Dropout(0.2)] if self.task == "multilabel" else []
+        layers.append(InputScale(rate_multiplier=32, decay_multiplier=0.2))
         units, dropout = (MULTICLASS_UNITS, 0.1) if self.is_multiclass else (UNITS, 0.2)
         layers += [
-            ParametricLayer(n, activation, Cosine(dropout), init="data", l2=l2) for n in units
+            ParametricLayer(n, self.activation, Cosine(dropout), init="data", l2=l2) for n in units
         ]
         if self.columns > ALL_BINS // FEWEST_BINS:
             return layers
@@ -76,6 +77,12 @@ class Recipe:
         return AdamW(Cosine(peak, warmup=0.05), betas=(0.9, 0.95), weight_decay=weight_decay)
 
     @property
+    def activation(self) -> ActivationName:
+        """With SELU, the short run on a small table underfits its classes."""
+        is_small = self.task == "classification" and self.rows < MANY_ROWS
+        return "relu" if is_small or self.task == "regression" else "selu"
+
+    @property
     def epochs(self) -> int:
         wanted = round(STEPS / math.ceil(self.rows / self.batch_size))
         epochs = min(max(wanted, FEWEST_EPOCHS), MOST_EPOCHS)
@@ -84,7 +91,7 @@ class Recipe:
     @property
     def is_multiclass(self) -> bool:
         """Many rows of three or more classes repay a larger net, a longer run and smoothing."""
-        return self.classes > 2 and self.rows >= FEWEST_MULTICLASS_ROWS
+        return self.classes > 2 and self.rows >= MANY_ROWS
 
     @property
     def monitor(self) -> str:

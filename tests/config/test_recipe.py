@@ -15,7 +15,7 @@ from hebelnet.config.recipe import recipe as recipe_for
 from hebelnet.config.run import run_config
 from hebelnet.config.schema import Draft
 from hebelnet.data import DataProvider, Preprocessing
-from hebelnet.layers import PiecewiseLinearEmbedding
+from hebelnet.layers import Dropout, PiecewiseLinearEmbedding
 from hebelnet.optimizers import SGD
 from tests.backends.cuda.test_compile import PaperGpu, compile_all, train_on_paper
 from tests.gradients import check_gradients, weights_of
@@ -92,6 +92,21 @@ def test_many_rows_of_several_classes_are_smoothed(labels, rows, validated, expe
     config = SimpleNamespace(validated=validated)
     tree = recipe_for(SimpleNamespace(task="classification", train=data, config=config))
     assert (tree["model"]["layers"][-1]["label_smoothing"], tree["training"]["monitor"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "rows", "activation", "drops_inputs"),
+    [
+        ("classification", 500, "relu", False),
+        ("classification", 50_000, "selu", False),
+        ("regression", 50_000, "relu", False),
+        ("multilabel", 500, "selu", True),
+    ],
+)
+def test_the_trunk_follows_the_task_and_the_rows(task, rows, activation, drops_inputs):
+    trunk = Recipe(task, rows, 5, batch_size(rows)).trunk()
+    assert trunk[-1].activation == activation
+    assert isinstance(trunk[1], Dropout) == drops_inputs
 
 
 def test_a_wide_table_is_not_embedded():
