@@ -1,0 +1,85 @@
+"""What programs may rely on. `python -m tests.released.test_surface` prints it."""
+
+import importlib
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hebelnet as hn
+from hebelnet.backends import Ops
+from hebelnet.config.reference import json_schema
+from hebelnet.data import Preprocessing, Provider
+from hebelnet.layers import Layer
+from hebelnet.optimizers import Optimizer, Schedule
+
+MODULES = "data", "export", "layers", "linalg", "optimizers", "report", "selection", "sklearn"
+BASES = Layer, Optimizer, Provider, Schedule
+OPS = "dot", "evaluate", "map", "sum_rows", "zeros"
+COMMANDS = "train", "eval", "predict", "export"
+
+
+def arguments(function):
+    own = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in own if p.name not in ("self", "cls")]
+    return str(inspect.Signature(bare))
+
+
+def class_lines(name, cls):
+    yield name + (arguments(cls.__init__) if inspect.isfunction(cls.__init__) else "")
+    if cls is Preprocessing or (issubclass(cls, BASES) and cls not in BASES):
+        return  # All that these promise beyond their constructor is their base's interface.
+    inherited = ("fit", "get_params", "set_params", "score") * hasattr(cls, "fit")
+    for key in sorted({*vars(cls), *inherited}):
+        if not re.fullmatch(r"_.*|set_\w+_request", key):  # scikit-learn adds those
+            member = getattr(cls, key)
+            yield f"{name}.{key}" + (arguments(member) if inspect.isfunction(member) else "")
+
+
+def python_lines():
+    seen = set()
+    for module in hn, *(importlib.import_module(f"hebelnet.{m}") for m in (*MODULES, "training")):
+        for key in module.__all__:
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
+            if inspect.isclass(value) and value not in seen:
+                seen.add(value)
+                yield from class_lines(name, value)
+            else:
+                yield name + (arguments(value) if inspect.isfunction(value) else "")
+    yield from (f"ctx.ops.{key}{arguments(getattr(Ops, key))}" for key in OPS)
+
+
+def config_lines():
+    schema = json_schema()
+    for section, own in {"": schema, **schema["definitions"]}.items():
+        for key, about in own.get("properties", {}).items():
+            default = f" = {json.dumps(about['default'])}" if "default" in about else ""
+            yield "config " + f"{section}.{key}".lstrip(".") + default
+
+
+def command_lines():
+    for command in COMMANDS:
+        line = [sys.executable, "-m", f"hebelnet.cli.{command}", "--help"]
+        options = subprocess.check_output(line, text=True).partition("Options:")[2]
+        for flags in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)?)", options, re.MULTILINE):
+            yield f"hebelnet-{command} {flags}"
+
+
+def surface():
+    return [*python_lines(), *config_lines(), *command_lines()]
+
+
+def test_the_public_names_are_those_listed():
+    pytest.importorskip("sklearn")
+    pytest.importorskip("onnx")
+    listed, found = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), surface()
+    assert not listed - set(found), "programs rely on these; a line may only gain arguments"
+    assert not set(found) - listed, "list these in surface.txt, if they are meant to stay for good"
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
