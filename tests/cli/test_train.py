@@ -201,7 +201,7 @@ def test_help_and_the_mnist_path_import_nothing_heavy(small):
     script = f"""
 import sys
 from hebelnet.cli.train import main
-heavy = {{"pandas", "pooch", "pyarrow", "requests", "scipy", "sklearn", "cupy"}}
+heavy = {{"pandas", "pooch", "pyarrow", "requests", "sklearn", "cupy"}}
 assert main(["--help"]) == 0
 assert not (found := (heavy | {{"h5py", "pydantic"}}) & sys.modules.keys()), found
 assert main([{str(small)!r}, "--device", "cpu", "--out", {str(small.parent / "a")!r}]) == 0

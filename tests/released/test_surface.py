@@ -76,9 +76,12 @@ def surface():
 def test_the_public_names_are_those_listed():
     pytest.importorskip("sklearn")
     pytest.importorskip("onnx")
-    listed, found = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), surface()
-    assert not listed - set(found), "programs rely on these; a line may only gain arguments"
-    assert not set(found) - listed, "list these in surface.txt, if they are meant to stay for good"
+    # In a new process, since the layers that other tests define would add config keys.
+    line, here = [sys.executable, "-m", "tests.released.test_surface"], Path(__file__).parent
+    found = set(subprocess.check_output(line, cwd=here.parents[1], text=True).splitlines())
+    listed = set((here / "surface.txt").read_text().splitlines())
+    assert not listed - found, "programs rely on these; a line may only gain arguments"
+    assert not found - listed, "list these in surface.txt, if they are meant to stay for good"
 
 
 if __name__ == "__main__":
