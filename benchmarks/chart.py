@@ -36,7 +36,7 @@ def draw(ratios: dict[str, dict[str, float]]) -> str:
 
 
 def main() -> None:
-    section = (DOCS / "benchmarks.md").read_text("utf-8").split("\n## ")[1]
+    section = (DOCS / "benchmarks.md").read_text("utf-8").split("\n##")[1]
     ratios: dict[str, dict[str, float]] = {}
     for workload, precision, ratio in ROW.findall(section):
         ratios.setdefault(workload, {})[precision] = float(ratio)
