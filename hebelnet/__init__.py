@@ -8,6 +8,7 @@ from hebelnet.model import NeuralNet
 from hebelnet.selection import Range, cross_validate, search
 from hebelnet.training import calibrate_rates, train
 
+__version__ = "0.1.0"
 __all__ = [
     "DivergedError",
     "Ensemble",

@@ -91,6 +91,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """A few of the items, for a message."""
     shown = [repr(item) for item in items]

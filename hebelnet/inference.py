@@ -92,7 +92,7 @@ class Runner:
         if not weights.any():
             raise InputError("no row to evaluate has both a target and a weight above 0")
         if unknown := int(np.isnan(targets).all(axis=1).sum()):
-            log.warning("left out for want of a target: %d of the %d rows", unknown, len(targets))
+            log.warning("%d of the %d rows have no target, and are left out", unknown, len(targets))
         return Scored(self.data, z, targets, weights, row_weights)
 
     def input_gradients(self, output: int | None) -> Any:

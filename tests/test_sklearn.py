@@ -210,3 +210,10 @@ def test_a_bad_argument_is_named_and_leaves_no_model(bad):
         model.fit(X, XOR)
     with pytest.raises(NotFittedError):
         model.predict(X)
+
+
+def test_the_model_knows_its_target_by_the_series_name():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(kind=XOR)
+    fitted = MLPClassifier(**QUICK).fit(frame[["a", "b", "c"]], frame["kind"])
+    expected = 1 - fitted.score(frame[["a", "b", "c"]], XOR)
+    assert fitted.model_.evaluate(frame)["error"] == pytest.approx(expected)

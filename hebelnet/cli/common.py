@@ -15,6 +15,7 @@ from typing import Annotated
 
 import typer
 
+from hebelnet import __version__
 from hebelnet.errors import InputError, RunError
 
 BAD_INPUT, FAILED = 2, 1
@@ -32,6 +33,20 @@ Plugins = Annotated[
 ]
 Checkpoint = Annotated[
     Path, typer.Argument(metavar="CHECKPOINT", help="A saved model, such as a run's best.h5.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hebelnet {__version__}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    typer.Option(
+        "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+    ),
 ]
 
 

@@ -8,7 +8,7 @@ import typer
 
 from hebelnet.backends.devices import choose_device
 from hebelnet.cli import file_options
-from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
+from hebelnet.cli.common import Checkpoint, Device, Plugins, Version, load_plugins, run_command
 from hebelnet.cli.scores import table
 from hebelnet.errors import require, require_count
 from hebelnet.loading import load
@@ -41,6 +41,7 @@ def command(
     missing: file_options.Missing = None,
     device: Device = "auto",
     plugins: Plugins = None,
+    _version: Version = False,
 ) -> None:
     """Score a saved model on rows that have targets."""
     from hebelnet.config.results import as_json  # here, so that --help answers at once

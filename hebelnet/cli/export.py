@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hebelnet.cli.common import Checkpoint, Plugins, load_plugins, run_command
+from hebelnet.cli.common import Checkpoint, Plugins, Version, load_plugins, run_command
 from hebelnet.errors import InputError
 
 
@@ -17,6 +17,7 @@ def command(
         Path, typer.Option("-o", "--output", metavar="FILE", help="The ONNX file to write.")
     ],
     plugins: Plugins = None,
+    _version: Version = False,
 ) -> None:
     """Write a model as ONNX, with its preprocessing, and list the inputs and outputs."""
     from hebelnet.export import write_onnx  # here, so that --help answers at once
@@ -28,6 +29,8 @@ def command(
         raise InputError(f"-o must name a file in a folder that exists, not {output}")
     if output.exists() and output.samefile(checkpoint):
         raise InputError(f"{output} is the checkpoint itself; choose another -o")
+    if output.exists() and output.suffix.lower() != ".onnx":
+        raise InputError(f"{output} exists, and only a .onnx file is replaced; choose another -o")
     for side, signature in zip(("input", "output"), write_onnx(output, model), strict=True):
         for name, (dtype, shape) in signature.items():
             kind = "string" if dtype.kind == "O" else dtype.name

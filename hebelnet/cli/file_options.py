@@ -24,7 +24,7 @@ DateFormat = Annotated[
 Missing = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="TEXT", help="Stands for a missing value, in place of training's. May be repeated."
+        metavar="TEXT", help="Stands for a missing value, besides training's. May be repeated."
     ),
 ]
 Target = Annotated[

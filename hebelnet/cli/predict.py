@@ -9,7 +9,7 @@ import typer
 
 from hebelnet.backends.devices import choose_device
 from hebelnet.cli import file_options
-from hebelnet.cli.common import Checkpoint, Device, Plugins, load_plugins, run_command
+from hebelnet.cli.common import Checkpoint, Device, Plugins, Version, load_plugins, run_command
 from hebelnet.errors import InputError
 from hebelnet.loading import load
 
@@ -40,6 +40,7 @@ def command(
     missing: file_options.Missing = None,
     device: Device = "auto",
     plugins: Plugins = None,
+    _version: Version = False,
 ) -> None:
     """Write a row of predictions for each row of DATA, in the same order."""
     from hebelnet.config.rows import open_rows  # here, so that --help answers at once

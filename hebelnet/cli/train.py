@@ -11,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from hebelnet.cli.common import DEVICE_OPTION, Plugins, load_plugins, run_command
+from hebelnet.cli.common import DEVICE_OPTION, Plugins, Version, load_plugins, run_command
 from hebelnet.cli.scores import headline
+from hebelnet.errors import counted
 
 SHOWN_TRIALS = 10
 
@@ -33,6 +34,7 @@ def command(
         typer.Option("--resume", help="Go on with the run in --out, or the newest of this name."),
     ] = False,
     plugins: Plugins = None,
+    _version: Version = False,
 ) -> None:
     """Train the network that a config describes, and score it on the test rows."""
     from hebelnet.config.run import run_config  # here, so that --help answers at once
@@ -61,7 +63,7 @@ def _show(folder: Path, metrics: dict[str, Any]) -> None:
         print(f"{folds['folds']} folds, standard deviation: {headline(folds['std'])}")
     members = f"{metrics['members']} members for " if "members" in metrics else ""
     print(
-        f"trained {members}{metrics['epochs']} epochs on {metrics['dataset']} in "
+        f"trained {members}{counted(metrics['epochs'], 'epoch')} on {metrics['dataset']} in "
         f"{metrics['seconds']:.2f} s ({metrics['device']}); the best was epoch "
         f"{metrics['best_epoch']}"
     )

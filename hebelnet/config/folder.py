@@ -1,6 +1,7 @@
 """Choosing a run's folder, so that no run overwrites another."""
 
 import itertools
+import logging
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from hebelnet.files import replacing
 MODEL_FILES = ("last.h5", "best.h5", "history.csv")
 RESULTS = ("metrics.json", "report.html")
 RUN_FILES = (*MODEL_FILES, "config.yaml", "trials.json", *RESULTS)
+log = logging.getLogger("hebelnet")
 
 
 @contextmanager
@@ -37,6 +39,8 @@ def claiming(out: Path | None, prefix: Path, resume: bool) -> Iterator[Path]:
             raise InputError(
                 f"{folder} already holds a run's {found[0]}; add --resume, or choose another --out"
             )
+        if resume and not found:
+            log.info("there is no run to resume in %s, so a new one begins", folder)
         try:
             yield folder
         finally:

@@ -1,9 +1,12 @@
 """What a run leaves once it has trained: the test scores, metrics.json and the report."""
 
 import json
+import logging
 import math
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hebelnet.config.data_keys import Splits
 from hebelnet.config.folder import write
@@ -13,6 +16,8 @@ from hebelnet.ensemble import Ensemble
 from hebelnet.loading import load
 from hebelnet.model import NeuralNet
 from hebelnet.training import History
+
+log = logging.getLogger("hebelnet")
 
 
 def conclude(
@@ -35,6 +40,7 @@ def conclude(
         "seconds": round(history.seconds, 4),
         "test": tested and tested.metrics(),
     }
+    _warn_of_one_answer(metrics["test"] or {})
     has_last = config.data.validated and (folder / "last.h5").exists()
     if tested and has_last and not config.training["restore_best"]:
         metrics["test_best"] = load(folder / "best.h5").evaluate(test, device=device)
@@ -43,6 +49,16 @@ def conclude(
     write(folder / "metrics.json", (as_json(metrics := metrics | found) + "\n").encode())
     report_run(folder, config, splits, model, history, metrics, tested)
     return metrics
+
+
+def _warn_of_one_answer(scores: Any) -> None:
+    """With a rare class, such a model has a low error, and that is all the summary shows."""
+    for name in (name for name in scores if name.rpartition(".")[2] == "confusion"):
+        seen = np.array(scores[name]) > 0
+        if seen.any(axis=0).sum() == 1 < seen.any(axis=1).sum():
+            label = scores[name.removesuffix("confusion") + "classes"][seen.any(axis=0).argmax()]
+            remedy = "if the other classes are rare, try the output layer's class_weights: balanced"
+            log.warning("the model predicts %r for every test row; %s", label, remedy)
 
 
 def as_json(metrics: dict[str, Any]) -> str:

@@ -82,7 +82,7 @@ def _open_for(
         require(len(renamed) == len(names), "--target", renamed, expected)
     table = model.preprocessing._table
     if table and "missing" in options_for(kind_of(first_path(file))):
-        given = {"target": names, "missing": table.missing} | given
+        given = {"target": names, **given, "missing": [*table.missing, *given.get("missing", ())]}
         kinds = zip(given["target"], table.target_types.values(), strict=False)
         given["target_types"] = dict(kinds)
     rows = open_file(file, config, **given)

@@ -28,7 +28,7 @@ from hebelnet.layers import (
 )
 from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
-from hebelnet.optimizers import Optimizer
+from hebelnet.optimizers import SGD, AdamW, Optimizer
 from hebelnet.registry import anew
 from hebelnet.training import train
 from hebelnet.training.policy import Policy, check_policy
@@ -167,6 +167,7 @@ class Draft:
         defaults = PLAIN_DEFAULTS if self.has_model else recipe(splits)
         tree = with_defaults(tree, {"name": Path(self.source).stem, **defaults})
         with self.locating():
+            _refuse_misplaced(tree)
             if (output := tree.pop("output", None)) is not None:
                 tree["model"] = self._with_output(tree["model"], output, splits is not None)
             config: Config = convert(tree, Config, (), self.folder)
@@ -200,6 +201,9 @@ class Draft:
             arguments(output, known, ("output",), self.folder)
             return model
         *trunk, last = model["layers"]
+        for name in output.keys() - parameters_of(Layer.find_type(last["type"])).keys():
+            message = f"the task has a {last['type']} output, which has no key {name!r}"
+            raise ConfigError(f"{message}; data.task sets another task", ("output", name))
         layer = convert(last | output, Layer, ("output",), self.folder)
         return {"layers": [*trunk, plain(layer)]}
 
@@ -214,6 +218,24 @@ class Draft:
             ok = re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)
             require(ok, "device", device, "auto, cpu, cuda or cuda:N")
         return options
+
+
+def _refuse_misplaced(tree: dict[Any, Any]) -> None:
+    """Name the right place for a key that is real, but stands in the wrong section."""
+    known = {
+        (): Config.model_fields.keys(),
+        ("data",): DataConfig.model_fields.keys(),
+        ("training",): TRAINING_DEFAULTS.keys(),
+        ("optimizer",): parameters_of(SGD).keys() | parameters_of(AdamW).keys(),
+    }
+    for keys in (), ("data",), ("training",):  # a user's own optimizer may have any key
+        section = tree.get(keys[0]) if keys else tree
+        for name in section if isinstance(section, dict) else ():
+            homes = [home for home, names in known.items() if name in names]
+            if homes and keys not in homes:
+                wrong, right = (".".join([*place, name]) for place in (keys, homes[0]))
+                message = f"there is no key {wrong}; did you mean {right}?"
+                raise ConfigError(message, (*keys, name))
 
 
 def stored_data_config(model: NeuralNet) -> DataConfig | None:

@@ -197,6 +197,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
         problem = "found a tab, where YAML allows only spaces"
     elif "cannot start any token" in problem or "directive" in str(error.context):
         problem = "a value that begins with %, @ or ` needs quotes"
+    elif re.search(r"expected ',' or '.', but got '[?\[{]'", problem):
+        problem += "; inside { } or [ ], a value with such a character needs quotes"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):

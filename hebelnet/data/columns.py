@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import dates
 from hebelnet.data.categories import Categories
+from hebelnet.data.extents import Extent
 from hebelnet.data.frames import as_table
 from hebelnet.data.provider import is_table
 from hebelnet.data.reading import Reading
 from hebelnet.data.table import Table
-from hebelnet.data.tally import EMPTY, UNSEEN
+from hebelnet.data.tally import EMPTY, FAR_OUT, UNSEEN
 from hebelnet.data.targets import read_target
 from hebelnet.errors import InputError, listing
 
@@ -23,8 +24,8 @@ from hebelnet.errors import InputError, listing
 class Columns:
     """`types` has the inputs in the table's order, and `target_types` the targets.
 
-    The last three tell how the training table was written. They settle what a later one leaves
-    open.
+    `missing`, `decimal` and `date_format` tell how the training table was written. They settle
+    what a later one leaves open. `extents` are for its columns of numbers.
     """
 
     types: dict[str, str]
@@ -33,6 +34,7 @@ class Columns:
     missing: list[str]
     decimal: str | None
     date_format: str | None
+    extents: dict[str, Extent] = field(default_factory=dict)
 
     def table(self, x: Any) -> Table:
         """An array has no names, so it must have the inputs in training's order."""
@@ -57,6 +59,15 @@ class Columns:
             else:
                 matrix[i : i + dates.FEATURES] = dates.date_features(table.days(names[name]))
         return matrix.T
+
+    def inspect(self, table: Table, numbers: np.ndarray, notes: Counter[tuple[str, str]]) -> None:
+        """Note the gaps in the table's `numbers`, and what is unlike training's."""
+        names = self._names(table)
+        for name, column in self.by_name(numbers, ["number", "date"]).items():
+            notes[EMPTY, name] += int(np.isnan(column).sum())
+            if extent := self.extents.get(name):
+                notes[FAR_OUT, name] += extent.count_far(column)
+                extent.check_sign(table, names[name])
 
     def coded(self, table: Table, notes: Counter[tuple[str, str]]) -> list[np.ndarray]:
         """The one-hot columns, and the codes of those that are embedded."""
@@ -99,7 +110,8 @@ class Columns:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         categories = {name: Categories(**own) for name, own in state["categories"].items()}
-        return replace(cls(**state), categories=categories)
+        extents = {name: Extent(**own) for name, own in state["extents"].items()}
+        return replace(cls(**state), categories=categories, extents=extents)
 
     def owners(self) -> list[str]:
         """For each column of `numbers`, the table's column that it comes from."""

@@ -17,7 +17,7 @@ from hebelnet.data.numerals import matches
 from hebelnet.data.pieces import PIECE_BYTES, PiecedSource
 from hebelnet.data.reading import Reading, blaming, setting
 from hebelnet.data.source import unique_names
-from hebelnet.errors import InputError
+from hebelnet.errors import InputError, counted
 
 TOTAL = r"(?i)\s*((grand )?totals?|sum):?\s*"
 log = logging.getLogger("hebelnet")
@@ -79,7 +79,7 @@ class CsvSource(PiecedSource):
         if broken:  # a quote left open swallows the rows after it, and Arrow does not object
             self._check_rows()
         if blank:
-            log.info("%s: left out %d rows in which every cell is empty", self.path, blank)
+            log.info("%s: left out %s with only empty cells", self.path, counted(blank, "row"))
         if last is None:
             raise InputError(f"{self.path} has a header, but no rows")
         self._check_for_totals(last)

@@ -124,7 +124,8 @@ def _sliceable(values: Any) -> Any:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"the rows are not all of one length ({error})") from error
+        remedy = "pad sequences to the longest, and pass their lengths"
+        raise InputError(f"the rows are not all of one length ({error}); {remedy}") from error
     if array.ndim == 0:
         raise InputError(f"expected an array of rows, not {values!r}")
     return array

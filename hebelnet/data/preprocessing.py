@@ -208,7 +208,7 @@ class Preprocessing:
             given = getattr(self, key)
             require(not given, key, given, "left out for an array, whose columns have no names")
         if self.sequences:
-            self._sequences = Sequences.of(first, self.reset_feature, self.scale)
+            self._sequences = Sequences.of(data, self.reset_feature, self.scale)
             self._scaler = self._sequences.scaler(data)
             return
         self._raw_width = math.prod(as_array(first).shape[1:])
@@ -227,12 +227,11 @@ class Preprocessing:
         if self._table and self._scaler:
             table = self._table.table(x)
             numbers = self._table.numbers(table)
-            gaps = self._table.by_name(np.isnan(numbers).sum(axis=0), ["number", "date"])
-            notes.update({(EMPTY, name): int(count) for name, count in gaps.items()})
+            self._table.inspect(table, numbers, notes)
             one_hot, codes = self._table.coded(table, notes)
             dense = np.hstack([self._scaler.apply(numbers), one_hot])
         elif self._sequences:
-            (dense, notes[EMPTY, "x"]), codes = self._sequences.encode(x, start, self._scaler), None
+            dense, codes = self._sequences.encode(x, start, self._scaler, notes), None
         else:
             dense, codes = self._numbers(x, start), None
             if self._scaler:

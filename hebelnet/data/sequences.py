@@ -1,5 +1,6 @@
 """Sequences: arrays (rows, steps, features), in which a step of nothing but NaN is padding."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +9,9 @@ import numpy as np
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.data.matrices import as_floats
-from hebelnet.data.provider import Provider, Rows, each_block, is_table, sample_of
+from hebelnet.data.provider import Provider, Rows, each_block, is_table, read_rows, sample_of
 from hebelnet.data.scaling import Scaler, Summary
+from hebelnet.data.tally import EMPTY, UNPADDED
 from hebelnet.errors import InputError, require_count
 
 
@@ -52,15 +54,19 @@ class Sequences:
     features: int
     reset: int | None  # the feature that is the reset signal, and so no input
     scale: str
+    had_padding: bool = False  # in training
 
     @classmethod
-    def of(cls, x: Any, reset: int | None, scale: str) -> Self:
-        _, steps, features = _require_sequences(x).shape
+    def of(cls, data: Provider, reset: int | None, scale: str) -> Self:
+        _, steps, features = _require_sequences(read_rows(data, 0, 1).x).shape
         if reset is not None:
             require_count("reset_feature", reset, least=-features, below=features)
         if not steps or features <= (reset is not None):
             raise InputError("x has no steps, or no features to read")
-        return cls(steps, features, None if reset is None else reset % features, scale)
+        self = cls(steps, features, None if reset is None else reset % features, scale)
+        masks = (self._parts(r.x, r.start)[1] for r, _ in sample_of(data, steps * features))
+        self.had_padding = not all(present.all() for present in masks)
+        return self
 
     def scaler(self, data: Provider) -> Scaler | None:
         def real_steps(rows: Rows, some: Any = slice(None)) -> np.ndarray:
@@ -79,16 +85,19 @@ class Sequences:
             summary.add(real_steps(rows))
         return Scaler.fitted(self.scale, summary)
 
-    def encode(self, x: Any, start: int, scaler: Scaler | None) -> tuple[Array, int]:
-        """The encoded rows, and how many missing values of real steps were filled in."""
+    def encode(
+        self, x: Any, start: int, scaler: Scaler | None, notes: Counter[tuple[str, str]]
+    ) -> Array:
         values, present, reset = self._parts(x, start)
-        filled = int(np.count_nonzero(np.isnan(values))) if scaler else 0
+        if self.had_padding and (steps := as_array(x).shape[1]) > 0 and present[:, :steps].all():
+            notes[UNPADDED, "x"] = int((values[:, :steps][:, -1] == 0).all(axis=1).sum())
         if scaler:
+            notes[EMPTY, "x"] = int(np.count_nonzero(np.isnan(values)))
             scaled = scaler.apply(values.reshape(-1, values.shape[2]))
             values = scaled.reshape(*present.shape, scaler.width) * present[:, :, None]
         flat = values.reshape(len(values), self.steps * values.shape[2])
         parts = [flat, present] if reset is None else [flat, present, reset]
-        return np.concatenate([part.astype(flat.dtype, copy=False) for part in parts], 1), filled
+        return np.concatenate([part.astype(flat.dtype, copy=False) for part in parts], 1)
 
     def backprop(self, df_encoded: np.ndarray, x: Any, scaler: Scaler | None) -> np.ndarray:
         """By the raw x. It is 0 for padding, and none is taken by the reset signal."""

@@ -82,7 +82,7 @@ class Source(ABC):
     def named_by(self, key: str, names: Sequence[str]) -> list[str]:
         """The columns that a setting names."""
         try:
-            return self.require(names, f", which {key} names")
+            return self.require(names, f" (given as {key})")
         except InputError as error:
             raise SettingError(str(error), key) from error
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from hebelnet.data.categories import Categories, Census
 from hebelnet.data.column_types import infer_type, is_index, looks_like_ids
 from hebelnet.data.columns import Columns
+from hebelnet.data.extents import Extent, sign_in
 from hebelnet.data.frames import as_table
 from hebelnet.data.overview import Overview
 from hebelnet.data.provider import Provider, each_block, read_rows, sample_of
@@ -54,6 +55,9 @@ def survey(
         overview.add_numbers(name, kind, summary, i, is_id)
         if summary.missing[i] < summary.rows:
             kept[name] = kind
+        if kept.get(name) == "number":
+            ends = float(summary.least[i]), float(summary.most[i])
+            columns.extents[name] = Extent(*ends, sign_in(sample, name))
     overview.show()
     if not kept:
         raise InputError(f"{sample.source.name} has no column to learn from")

@@ -45,8 +45,7 @@ class Table:
 
     @property
     def markers(self) -> Sequence[str]:
-        own = self.source.reading.missing
-        return (self.trained.missing if own is None else own) or ()
+        return [*(self.trained.missing or ()), *(self.source.reading.missing or ())]
 
     def type(self, name: str) -> pa.DataType:
         kind = self.cells.schema.field(name).type

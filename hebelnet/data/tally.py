@@ -1,10 +1,14 @@
-"""Counting the cells that had to be made up for."""
+"""Counting the cells that had to be made up for, or that look wrong."""
 
 import logging
 from collections import Counter
 
+from hebelnet.errors import counted
+
 EMPTY = "missing values were filled in"
 UNSEEN = "categories that training saw never or only once were taken as unknown"
+FAR_OUT = "numbers lie far outside training's range, perhaps in another unit"
+UNPADDED = "last steps of zeros were read as data, though training had padding; give lengths"
 log = logging.getLogger("hebelnet")
 
 
@@ -27,12 +31,12 @@ class Tally:
             self.notes, self.rows = Counter(), 0
 
     def report(self) -> None:
-        for event in EMPTY, UNSEEN:
+        for event in EMPTY, UNSEEN, FAR_OUT, UNPADDED:
             counts = [
                 (name, n) for (what, name), n in self.notes.most_common() if what == event and n
             ]
             if counts:
                 shown = ", ".join(f"{n:,} in {name}" for name, n in counts[:5])
                 more = f" and {sum(n for _, n in counts[5:]):,} in others" * (len(counts) > 5)
-                log.warning("in %s rows, %s: %s%s", f"{self.rows:,}", event, shown, more)
+                log.warning("among %s, %s: %s%s", counted(self.rows, "row"), event, shown, more)
         self.notes, self.rows = Counter(), 0

@@ -131,7 +131,8 @@ class Labels:
         if unknown := [label for label, place in places.items() if place is None]:
             raise InputError(
                 f"{subject} label {listing(unknown)}, which training never saw (the classes are "
-                f"{listing(self.classes, 10)}); mend it, or add it to the output layer's classes"
+                f"{listing(self.classes, 10)}); mend it, or train with it among the output "
+                "layer's classes"
             )
         return [place for place in places.values() if place is not None]
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hebelnet.config.recipe import PEAK_RATE, Recipe, batch_size
 from hebelnet.data import DataProvider, Provider, hold_out
+from hebelnet.data.provider import UNNAMED_TARGET
 from hebelnet.data.tasks import Task
 from hebelnet.errors import InputError
 from hebelnet.model import NeuralNet
@@ -88,16 +89,19 @@ class BaseMLP(Settings, ABC):
     def _rows(self, X: Any, y: Any, weights: Any, reset: bool, classes: Any = None) -> Rows:
         self._check_settings()
         if y is None:
-            name = type(self).__name__
-            raise InputError(f"{name} requires y to be passed, but the target y is None")
+            kind = type(self).__name__
+            raise InputError(f"{kind} requires y to be passed, but the target y is None")
         x = checked_inputs(self, X, reset, None if reset else self._columns)
         if reset:
             self._columns = getattr(x, "column_names", None)
+            name = getattr(y, "name", None)  # a series', by which hebelnet-eval finds the target
+            own = isinstance(name, str) and name and name not in (self._columns or ())
+            self._target = name if own else UNNAMED_TARGET
         return weighted_rows(x, self._targets(y, reset, classes), weights)
 
     def _provider(self, x: Any, y: np.ndarray, weights: np.ndarray) -> DataProvider:
         size = batch_size(len(y)) if self.batch_size == "auto" else self.batch_size
-        return DataProvider(x, y, size, weights=weights)
+        return DataProvider(x, {self._target: y}, size, weights=weights)
 
     def _keep(self, model: NeuralNet, losses: list[Any]) -> Self:
         # It then predicts in float64, so that a row's result does not depend on those around it.

@@ -206,7 +206,7 @@ def test_the_recipe_can_be_searched_and_its_output_layer_set(run, cli):
     assert layers[-2].units == metrics()["search"]["best"]["values"]["model.layers.*.units"]
     assert layers[-1].label_smoothing == 0.1
     refused = run("output: {loss: huber}", "model=", code=2, out="b").err
-    assert "line 9: output (softmax) has no key 'loss'" in refused
+    assert "line 9: the task has a softmax output, which has no key 'loss'" in refused
 
 
 @pytest.mark.parametrize(

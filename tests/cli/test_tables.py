@@ -12,6 +12,7 @@ import pytest
 
 import hebelnet as hn
 from hebelnet.cli.eval import main as evaluate
+from hebelnet.cli.export import main as export
 from hebelnet.cli.predict import main as predict
 from hebelnet.cli.train import main as train
 from hebelnet.config.data import open_splits
@@ -378,3 +379,33 @@ def test_the_public_tables(cli, scores, sheet, shared_data, name, target, metric
     figures = scores(test)
     assert figures[metric] < worst
     assert {len(cells) for cells in sheet(test).values()} == {figures["rows"]}
+
+
+def test_more_markers_of_missing_values_add_to_training_s(run, scores):
+    def table(*gaps):
+        return {"n": [*gaps, 1, 2, 3, 4] * 9, "y": [*[-999] * len(gaps), 2, 4, 6, 8] * 9}
+
+    files = {"train": table(-999), "test": table(-999, -999), "later": table(-999, "unknown")}
+    run("target: y, missing: -999", output="{type: regression}", **files)
+    assert scores("later.csv", "--missing", "unknown") == scores()
+
+
+def test_a_model_with_one_answer_draws_a_warning(run):
+    rows = {"n": [0, 1] * 50, "y": ["rare"] * 6 + ["common"] * 94}
+    assert "predicts 'common' for every" in run("target: y", epochs=5, train=rows, test=rows).err
+    rows["n"] = [1] * 6 + [0] * 94
+    assert "for every" not in run("target: y", epochs=20, out="b", train=rows, test=rows).err
+
+
+def test_export_replaces_only_onnx_files(run, cli):
+    pytest.importorskip("onnx")
+    run()
+    kept = Path("a/last.h5").read_bytes()
+    assert cli(export, "a/best.h5", "-o", "a/last.h5").code == 2
+    assert Path("a/last.h5").read_bytes() == kept
+    assert [cli(export, "a/best.h5", "-o", "a.onnx").code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("main", [train, evaluate, predict, export])
+def test_each_command_tells_the_version(main, cli):
+    assert cli(main, "--version")[:2] == (0, f"hebelnet {hn.__version__}\n")

@@ -250,3 +250,17 @@ def test_any_value_gives_a_config_that_reads_back_or_a_message(key, value):
         config = resolve(f"{key}={value}")
     if config:
         assert resolve(text=config.text()).text() == config.text()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("training.batch_size", "data.batch_size"),
+        ("epochs", "training.epochs"),
+        ("training.learning_rate", "optimizer.learning_rate"),
+        ("data.seed", "seed"),
+    ],
+)
+def test_a_key_in_the_wrong_section_is_shown_its_place(wrong, right):
+    with pytest.raises(InputError, match=f"no key {wrong}; did you mean {right}"):
+        resolve(f"{wrong}=3")

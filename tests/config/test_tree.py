@@ -45,6 +45,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
         ("a:\n\tb: 1", "line 2.*tab"),
         ("date_format: %d/%m/%Y", "line 1.*begins with %.*needs quotes"),
         ("%d/%m/%Y", "needs quotes"),
+        ("data: {target: Churn?}", "needs quotes"),
         ("a:\xa01\nb: 2", "no-break spaces"),
         ("a:\n  b:\xa01", "line 2.*no-break spaces"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),

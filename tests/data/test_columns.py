@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ def test_types_can_be_stated_and_columns_dropped():
     assert preprocessing.encode({"zip": ["80331.0"], "code": [1]}).tolist() == [[-1, 0, 1]]
     with pytest.raises(InputError, match="neither numbers, text nor dates"):
         fitted(table)
-    with pytest.raises(InputError, match=r"which drop names.*did you mean 'note'"):
+    with pytest.raises(InputError, match=r"given as drop.*did you mean 'note'"):
         fitted(table, drop=["noet"])
     with pytest.raises(InputError, match="not an input"):
         fitted(table, drop=["note"], columns={"note": "date"})
@@ -186,3 +187,23 @@ def test_a_frames_targets_stay_what_they_are(labels):
 def test_masked_values_are_missing():
     x = np.ma.masked_equal([[1], [3], [-999]], -999)
     assert fitted(x, "standard").encode(everything(DataProvider(x)).x)[2].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "notice"),
+    [
+        (["10%", "30%"], ["22", "15"], "far outside training's range.*: 2 in n"),
+        (["10%", "30%"], [22, 0.2], "far outside training's range.*: 1 in n"),
+        (["$10", "$30"], ["¥20", "¥25"], "has '¥', but had '\\$' in training"),
+        ([10, 30], ["22%", "15%"], "has '%', but had no sign in training"),
+        (["10%", "30%"], ["0.22", "0.15"], None),
+        (["$10", "$30"], ["22", "75"], None),
+        ([10, 30], ["$22", "$15"], None),
+        ([10, 10], [22, 15], None),
+    ],
+)
+def test_a_change_of_unit_draws_a_warning(then, now, notice, caplog):
+    preprocessing = Preprocessing.from_state(fitted({"n": then}, columns={"n": "number"}).state())
+    preprocessing.encode({"n": now})
+    preprocessing.report()
+    assert re.search(notice, caplog.text) if notice else not caplog.text

@@ -76,7 +76,7 @@ def test_other_delimiters_with_decimal_commas(tmp_path, clean, delimiter, quotin
 def test_the_empty_lines_of_a_single_column_are_counted(read, caplog):
     caplog.set_level("INFO")
     assert read("age\n1\n\n3\n")[0] == [[-1], [1]]
-    assert "left out 1 rows" in caplog.text
+    assert "left out 1 row with" in caplog.text
 
 
 def test_gzip_and_every_cut_of_it(read, clean):

@@ -105,3 +105,23 @@ def test_later_rows_may_have_more_or_less_padding():
 def test_what_cannot_be_read_as_sequences_is_named(x, options, message):
     with pytest.raises(InputError, match=message):
         fitted(x, **options)
+
+
+ZEROED = np.nan_to_num(PADDED)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "warned"),
+    [
+        (PADDED, ZEROED, True),
+        (PADDED, ZEROED[:, :3], True),
+        (PADDED, PADDED, False),
+        (PADDED, X[:, :2], False),
+        (ZEROED, ZEROED, False),
+    ],
+)
+def test_forgotten_lengths_draw_a_warning(then, now, warned, caplog):
+    preprocessing = Preprocessing.from_state(fitted(then).state())
+    preprocessing.encode(now)
+    preprocessing.report()
+    assert ("give lengths" in caplog.text) == warned
