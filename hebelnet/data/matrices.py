@@ -19,7 +19,9 @@ def as_floats(x: Array, width: int, scale: str, start: int) -> Array:
     x, filled, pixels = x.reshape(len(x), found), scale in ("standard", "robust"), scale == "pixels"
     if x.dtype.kind != "f":
         x = x.astype(float if filled and x.itemsize > 2 else np.float32)
-        return x / 255 if pixels else x
+        if pixels:
+            x /= 255
+        return x
     x = x.astype(np.float32) if x.itemsize < 4 else x
     limit = 2.0 if pixels else FLOAT32_MAX
     if x.size and not -limit <= float(x.min()) <= float(x.max()) <= limit:
