@@ -14,10 +14,11 @@ from tests.toys import blobs
 
 HERE = Path(__file__).parent
 # New namespaces for the network, which then has only loopback, and for processes, which then all
-# end with the command.
+# end with the command. Shared memory is private too: jobs that run side by side have the same
+# process numbers, and MPICH's segments would clash.
 ISOLATED = [
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
-    *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
+    *("--ipc", "sh", "-c", 'mount -t tmpfs shm /dev/shm && ip link set lo up && "$@"', "sh"),
 ]
 CONFIG = """\
 data: {train: train.csv, test: train.csv, target: kind, batch_size: 16}
