@@ -75,12 +75,13 @@ def in_waves(jobs: Iterable[Job], has_room: Callable[[list[Job]], bool]) -> list
     waves: list[list[Job]] = []
     earlier: dict[int, list[tuple[View, bool, int]]] = defaultdict(list)
     for job in jobs:
-        wave = 0
-        for view, writes in uses(job):
-            # The latest first: a conflict there spares the test of nearly all the others.
-            for other, other_writes, other_wave in reversed(earlier[id(view.owner)]):
-                if other_wave >= wave and (writes or other_writes) and view.overlaps(other):
-                    wave = other_wave + 1
+        after = [
+            wave + 1
+            for view, writes in uses(job)
+            for other, other_writes, wave in earlier[id(view.owner)]
+            if (writes or other_writes) and view.overlaps(other)
+        ]
+        wave = max(after, default=0)
         while wave < len(waves) and not has_room([*waves[wave], job]):
             wave += 1
         if wave == len(waves):
