@@ -201,9 +201,11 @@ def test_help_and_the_mnist_path_import_nothing_heavy(small):
     script = f"""
 import sys
 from hebelnet.cli.train import main
-heavy = {{"pandas", "pooch", "pyarrow", "requests", "sklearn", "cupy"}}
+heavy = {{"pandas", "pooch", "pyarrow", "requests", "scipy", "sklearn", "cupy"}}
 assert main(["--help"]) == 0
 assert not (found := (heavy | {{"h5py", "pydantic"}}) & sys.modules.keys()), found
+from hebelnet.backends.numpy import compiler
+compiler.has_avx512 = lambda: False  # or the product would load Numba, which imports SciPy
 assert main([{str(small)!r}, "--device", "cpu", "--out", {str(small.parent / "a")!r}]) == 0
 assert not (found := heavy & sys.modules.keys()), found
 """
