@@ -54,7 +54,7 @@ class Sequences:
     features: int
     reset: int | None  # the feature that is the reset signal, and so no input
     scale: str
-    had_padding: bool = False  # in training
+    had_padding: bool  # in training
 
     @classmethod
     def of(cls, data: Provider, reset: int | None, scale: str) -> Self:
@@ -63,10 +63,9 @@ class Sequences:
             require_count("reset_feature", reset, least=-features, below=features)
         if not steps or features <= (reset is not None):
             raise InputError("x has no steps, or no features to read")
-        self = cls(steps, features, None if reset is None else reset % features, scale)
-        masks = (self._parts(r.x, r.start)[1] for r, _ in sample_of(data, steps * features))
-        self.had_padding = not all(present.all() for present in masks)
-        return self
+        blocks = (_require_sequences(rows.x) for rows, _ in sample_of(data, steps * features))
+        had_padding = not all(_present(x).all() for x in blocks)
+        return cls(steps, features, None if reset is None else reset % features, scale, had_padding)
 
     def scaler(self, data: Provider) -> Scaler | None:
         def real_steps(rows: Rows, some: Any = slice(None)) -> np.ndarray:
@@ -116,7 +115,7 @@ class Sequences:
         x = _require_sequences(x)
         if x.shape[2] != self.features:
             raise InputError(f"x has {x.shape[2]} features, but the model takes {self.features}")
-        present = ~(x != x).all(axis=2)
+        present = _present(x)
         if (late := present[:, self.steps :].any(axis=1)).any():
             raise InputError(
                 f"row {start + int(late.argmax())} is longer than the model's {self.steps} steps; "
@@ -140,6 +139,11 @@ class Sequences:
                 )
             values = np.concatenate([values[:, :, : self.reset], values[:, :, self.reset + 1 :]], 2)
         return values, present, reset
+
+
+def _present(x: Array) -> Array:
+    """Which steps are real."""
+    return ~(x != x).all(axis=2)
 
 
 def _require_sequences(x: Any) -> Array:
