@@ -56,3 +56,8 @@ def r2(predicted: np.ndarray, true: np.ndarray, w: np.ndarray) -> float | None:
         return None
     variance = mean((true - (mean(true, w) or 0)) ** 2, w)
     return 1 - (mean((predicted - true) ** 2, w) or 0) / variance if variance else None
+
+
+def metric_of(name: str) -> str:
+    """The name of a score without its task's: "error" for "sex.error"."""
+    return name.rpartition(".")[2]

@@ -12,6 +12,7 @@ from hebelnet.cli.common import Checkpoint, Device, Plugins, Version, load_plugi
 from hebelnet.cli.scores import table
 from hebelnet.errors import require, require_count
 from hebelnet.loading import load
+from hebelnet.metrics import metric_of
 
 TOP_K = 5
 
@@ -69,7 +70,7 @@ def command(
         missing=missing or None,
     )
     scores = model.evaluate(rows, top_k=k, device=device)
-    used = any(name.rpartition(".")[2] == "top_k_error" for name in scores)
+    used = any(metric_of(name) == "top_k_error" for name in scores)
     require(used or top_k is None, "--top-k", top_k, "below a softmax layer's number of classes")
     print(as_json(scores) if as_object else table(scores, k))
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from hebelnet.layers.output import HEADLINES
+from hebelnet.metrics import metric_of
 
 MAX_MATRIX_CLASSES = 30
 COMMON_MISTAKES = 10
 
 
 def headline(scores: dict[str, Any]) -> str:
-    names = [name for name in scores if _metric(name) in ("rows", *HEADLINES)]
+    names = [name for name in scores if metric_of(name) in ("rows", *HEADLINES)]
     return ", ".join(f"{_printable(name)} {_figure(name, scores[name])}" for name in names)
 
 
@@ -19,12 +20,12 @@ def table(scores: dict[str, Any], top_k: int) -> str:
     rows = [
         (_printable(name).replace("top_k_error", f"top_{top_k}_error"), _figure(name, value))
         for name, value in scores.items()
-        if _metric(name) not in ("classes", "confusion")
+        if metric_of(name) not in ("classes", "confusion")
     ]
     width = max(len(name) for name, _ in rows)
     parts = ["\n".join(f"{name:<{width}}  {figure}" for name, figure in rows)]
     for name, counts in scores.items():
-        if _metric(name) == "confusion":
+        if metric_of(name) == "confusion":
             classes = scores[name.removesuffix("confusion") + "classes"]
             show = _matrix if len(classes) <= MAX_MATRIX_CLASSES else _mistakes
             parts.append(f"{_printable(name)} {show([*map(_printable, classes)], counts)}")
@@ -51,15 +52,11 @@ def _figure(name: str, value: Any) -> str:
         return ", ".join(_figure(name, item) for item in value)
     if value is None:
         return "undefined"
-    if _metric(name) in ("error", "top_k_error"):
+    if metric_of(name) in ("error", "top_k_error"):
         return f"{value:.2%}"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else _printable(value)
-
-
-def _metric(name: str) -> str:
-    return name.rpartition(".")[2]
 
 
 def _printable(label: object) -> str:

@@ -14,6 +14,7 @@ from hebelnet.config.report import report_run
 from hebelnet.config.schema import Config
 from hebelnet.ensemble import Ensemble
 from hebelnet.loading import load
+from hebelnet.metrics import metric_of
 from hebelnet.model import NeuralNet
 from hebelnet.training import History
 
@@ -53,7 +54,7 @@ def conclude(
 
 def _warn_of_one_answer(scores: Any) -> None:
     """With a rare class, such a model has a low error, and that is all the summary shows."""
-    for name in (name for name in scores if name.rpartition(".")[2] == "confusion"):
+    for name in (name for name in scores if metric_of(name) == "confusion"):
         seen = np.array(scores[name]) > 0
         if seen.any(axis=0).sum() == 1 < seen.any(axis=1).sum():
             label = scores[name.removesuffix("confusion") + "classes"][seen.any(axis=0).argmax()]

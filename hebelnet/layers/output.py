@@ -13,6 +13,7 @@ from hebelnet.errors import InputError
 from hebelnet.layers.base import Context, Gradients, Layer
 from hebelnet.layers.dense import Dense
 from hebelnet.layers.labels import is_missing
+from hebelnet.metrics import metric_of
 
 Targets = dict[str, np.ndarray]
 """The user's targets by name, each of shape (rows,) or (rows, columns)."""
@@ -87,7 +88,7 @@ class OutputLayer(Layer, name=""):
             return {
                 name: measure()
                 for name, measure in measures.items()
-                if only is None or name in only or name.rpartition(".")[2] in only
+                if only is None or name in only or metric_of(name) in only
             }
 
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hebelnet.metrics import metric_of
+
 VOID = ("img", "meta")
 SHARES = ("error", "top_k_error")
 LONGEST_TEXT = 200
@@ -83,4 +85,4 @@ def metric(name: str, value: float | None) -> str:
 
 
 def is_share(name: str) -> bool:
-    return name.removeprefix("val_").rpartition(".")[2] in SHARES
+    return metric_of(name.removeprefix("val_")) in SHARES

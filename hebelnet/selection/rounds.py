@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from hebelnet.errors import InputError, RunError, require_choice, require_count
-from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, metric_of
 from hebelnet.selection.cross_validation import summary
 from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
 from hebelnet.selection.space import Sampler, propose
@@ -33,7 +33,7 @@ class Plan:
         require_count("seed", self.seed, least=0, below=2**32)
         require_choice("sampler", self.sampler, get_args(Sampler))
         metrics = *LOWER_IS_BETTER, *HIGHER_IS_BETTER
-        require_choice("metric", str(self.metric).rpartition(".")[2], metrics)
+        require_choice("metric", metric_of(str(self.metric)), metrics)
 
 
 def run_trials(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hebelnet.errors import require, require_choice, require_count, require_flag
-from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, metric_of
 from hebelnet.training.history import Callback
 
 
@@ -32,7 +32,7 @@ def check_policy(policy: Policy, validated: bool) -> None:
     require_flag("restore_best", policy.restore_best)
     ok = isinstance(policy.callbacks, Sequence) and all(map(callable, policy.callbacks))
     require(ok, "callbacks", policy.callbacks, "a list of functions")
-    metric = str(policy.monitor).rpartition(".")[2]
+    metric = metric_of(str(policy.monitor))
     require(not metric.startswith("val_"), "monitor", policy.monitor, 'a name without "val_"')
     require_choice("monitor", metric, (*LOWER_IS_BETTER, *HIGHER_IS_BETTER))
     for key, default in ("patience", None), ("monitor", "loss"), ("validate_every", 1):

@@ -13,6 +13,7 @@ from hebelnet.errors import InputError, SettingError, listing
 from hebelnet.inference import block_rows
 from hebelnet.layers.base import Context
 from hebelnet.layers.output import HEADLINES, OutputLayer
+from hebelnet.metrics import metric_of
 from hebelnet.stack import Stack, Weights
 from hebelnet.training.feed import ResidentFeed, deduplicated, should_stream
 
@@ -37,7 +38,7 @@ class Validator:
             raise SettingError(message, "monitor")
 
         wanted = {*HEADLINES, monitor}
-        self.names = [name for name in known if {name, name.rpartition(".")[2]} & wanted]
+        self.names = [name for name in known if {name, metric_of(name)} & wanted]
 
         self.head: OutputLayer = stack.network.layers[-1]  # type: ignore[assignment]
         self.losses: Array = None
