@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hebelnet.backends import Array, Ops
+from hebelnet.backends.arrays import on_gpu
 from hebelnet.encoded import EncodedData
 
 HOST_RESIDENT_BYTES = 1 << 30  # more than this is not copied from a disk into host memory
-LOAD_BYTES = 1 << 25
+LOAD_BYTES = 1 << 23  # encoded at a time
 
 
 class Span(NamedTuple):
@@ -56,8 +57,9 @@ class ResidentFeed(Feed):
         super().__init__(data)
         distinct, places = deduplicated(data)
         self.first_rows = np.cumsum([0, *map(len, distinct)])[places]
-        if len(distinct) == 1 and distinct[0].provider.in_memory:
-            whole = distinct[0].read(0, len(distinct[0]))  # which need not copy anything
+        only = distinct[0] if len(distinct) == 1 and distinct[0].provider.in_memory else None
+        if only and (ops.device == "cpu" or on_gpu(only.read(0, 1).x)):
+            whole = only.read(0, len(only))  # on the device already, and as a rule not copied
             self.x, self.targets, self.weights = (ops.array(part)[None] for part in whole[:3])
         else:
             arrays = allocate(ops, sum(map(len, distinct)), data[0].widths)
@@ -78,7 +80,7 @@ def should_stream(data: Sequence[EncodedData], ops: Ops) -> bool:
         return forced
     distinct, _ = deduplicated(data)
     needed = sum(len(own) * own.row_bytes for own in distinct)
-    if needed < LOAD_BYTES:
+    if needed < 4 * LOAD_BYTES:
         return False
     if ops.device == "cpu" and not all(own.provider.in_memory for own in distinct):
         return needed > min(HOST_RESIDENT_BYTES, ops.free_bytes() // 2)

@@ -91,8 +91,9 @@ def _fastest(
         return min(own, key=rank)
 
     limits = {turn.job.microseconds for own in options for turn in own}
-    deals = (_deal([pick(own, limit) for own in options], blocks) for limit in sorted(limits))
-    return min(deals, key=lambda deal: deal[1])
+    picks = ([pick(own, limit) for own in options] for limit in sorted(limits))
+    distinct = {tuple(map(id, turns)): turns for turns in picks}.values()
+    return min((_deal(turns, blocks) for turns in distinct), key=lambda deal: deal[1])
 
 
 def _options(cuts: list[Job], models: int, team: Team, banded: bool) -> list[Turn]:
