@@ -16,7 +16,7 @@ from hebelnet.layers import (
     SoftmaxLayer,
 )
 from hebelnet.optimizers import SGD, AdamW
-from tests.backends.cuda.test_compile import PaperGpu, compile_all
+from tests.backends.cuda.paper import PaperGpu, compile_all
 from tests.gradients import check_gradients, check_matches_cpu, one_step, weights_of
 
 LENGTHS = np.array([5, 1, 3, 1, 4, 5, 2])

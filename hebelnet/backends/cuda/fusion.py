@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hebelnet.backends.cuda import arguments, jobs, tiles, waves
-from hebelnet.backends.cuda.arguments import Argument, Factor, View
+from hebelnet.backends.cuda.arguments import Argument, Factor
+from hebelnet.backends.cuda.factors import factors
 from hebelnet.backends.cuda.memory import BF16, Memory
 from hebelnet.backends.cuda.printing import CListing, Printed
-from hebelnet.backends.cuda.products import as_factor, product_job
+from hebelnet.backends.cuda.products import product_job
 from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula
 from hebelnet.backends.lazy import Array, ColumnIndex, Lazy, Noise, Product, RowSum, Shape
@@ -21,11 +22,23 @@ if TYPE_CHECKING:
 
 # From here on, cuBLAS's faster product gains more than the trip of z through memory loses.
 CUBLAS_DEPTH, CUBLAS_ELEMENTS = 768, 1 << 20
+HOPPER_CUBLAS_DEPTH = 2048  # where our products are by groups
 
 
 class Gathered(NamedTuple):
     argument: Argument
     shape: Shape
+
+
+class Multiplied(NamedTuple):
+    """A product that cuBLAS has stored, as yet without its bias."""
+
+    z: Array
+    bias: Array
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.z.shape)
 
 
 class Fusion:
@@ -46,6 +59,7 @@ class Fusion:
         shape = broadcast([a.shape for a in (*args, *out) if getattr(a, "shape", ())])
         sums = [a for a in args if isinstance(a, Product | RowSum) and a.shape == shape]
         fused = next((a for a in sums if self._can_fuse(a, out)), None)
+        args = tuple(a if a is fused else self._through_cublas(a, narrow) for a in args)
         listing = CListing()
         # Weights too many for the cache would only push out their bf16 twins, which might fit.
         passing = {id(a) for a in out if self.state_bytes > self.gpu.cache_bytes and fused}
@@ -53,7 +67,7 @@ class Fusion:
             *(
                 listing.read(arguments.array(self.memory.view(a), passing=True), a.shape)
                 if id(a) in passing
-                else self._symbol(a, listing, fused, narrow)
+                else self._symbol(a, listing, fused)
                 for a in args
             )
         )
@@ -66,11 +80,10 @@ class Fusion:
             return self.map(formula, *args, out=out, narrow=narrow)
 
         results = returned if isinstance(returned, tuple) else (returned,)
+        spare = [a.z for a in args if isinstance(a, Multiplied) and a.shape == shape]
+        types = [BF16 if narrow and r.shape[2] == shape[2] > 1 else np.float32 for r in results]
         arrays = tuple(out) or tuple(
-            self.memory.padded(
-                r.shape, BF16 if narrow and r.shape[2] == shape[2] > 1 else np.float32
-            )
-            for r in results
+            self._place(r.shape, dtype, spare) for r, dtype in zip(results, types, strict=True)
         )
         outputs = [arguments.output(self.memory.view(a), id(a) in passing) for a in arrays]
         self._submit(self._job(listing.printed(results, outputs), shape, fused, bool(passing)))
@@ -98,7 +111,7 @@ class Fusion:
     def _flush(self) -> None:
         queue, self.queue = self.queue, []
         if queue:
-            self.gpu.launch(waves.launches(queue))
+            self.gpu.launch(waves.launches(queue, repeated=bool(self.memory.tables)))
 
     def _can_fuse(self, x: Product | RowSum, out: Sequence[Array]) -> bool:
         # An update is bound by memory, and in our own kernel hides behind other blocks' products.
@@ -106,23 +119,28 @@ class Fusion:
         if isinstance(x, Product) and self._suits_cublas(x) and not hidden:
             return False
         # Other blocks would still be reading a factor while this one overwrites it.
-        factors = [self.memory.view(a) for a in (x.a, x.b) if a is not None and out]
-        return not any(self.memory.view(o).overlaps(f) for o in out for f in factors)
+        sides = [self.memory.view(a) for a in (x.a, x.b) if a is not None and out]
+        return not any(self.memory.view(o).overlaps(side) for o in out for side in sides)
 
     def _suits_cublas(self, x: Product) -> bool:
-        large = x.a.shape[2] >= CUBLAS_DEPTH and x.shape[1] * x.shape[2] >= CUBLAS_ELEMENTS
+        depth = HOPPER_CUBLAS_DEPTH if self.gpu.is_hopper else CUBLAS_DEPTH
+        large = x.a.shape[2] >= depth and x.shape[1] * x.shape[2] >= CUBLAS_ELEMENTS
         # In fp32 our kernel, on the tensor cores, is about as fast as cuBLAS is without them.
         return not self.has_mma or (large and self.precision != "fp32")
 
-    def _symbol(self, x: Any, listing: CListing, fused: Any, narrow: bool) -> Any:
+    def _place(self, shape: Shape, dtype: Any, spare: list[Array]) -> Array:
+        """For a result: if it fits there, over a product that only its own formula reads."""
+        if spare and (spare[-1].shape, spare[-1].dtype) == (shape, dtype):
+            return spare.pop()
+        return self.memory.padded(shape, dtype)
+
+    def _symbol(self, x: Any, listing: CListing, fused: Any = None) -> Any:
         """What the formula is given for the argument x."""
         match x:
-            case Product() if x is fused or self._suits_cublas(x):
-                if x is fused:
-                    z = listing.symbol("z", x.shape)
-                else:
-                    z = listing.read(arguments.array(self._cublas(x, narrow)), x.shape)
-                return z if x.bias is None else z + self._symbol(x.bias, listing, fused, narrow)
+            case Product() if x is fused:
+                return self._biased(listing.symbol("z", x.shape), x.bias, listing)
+            case Multiplied(z, bias):
+                return self._biased(self._symbol(z, listing), bias, listing)
             case RowSum() if x is fused:
                 return listing.symbol("z", x.shape)
             case Noise(key, stream, shape):
@@ -141,6 +159,9 @@ class Fusion:
                 return listing.read(arguments.array(self.memory.view(array)), x.shape)
         return x
 
+    def _biased(self, z: Any, bias: Array, listing: CListing) -> Any:
+        return z if bias is None else z + self._symbol(bias, listing)
+
     def _job(
         self, f: Printed, shape: Shape, fused: Product | RowSum | None, uncached: bool
     ) -> jobs.Job:
@@ -151,25 +172,19 @@ class Fusion:
             return jobs.row_sum_job(f, shape, self.memory.view(fused.a), b)
         return jobs.map_job(f, shape)
 
-    def _cublas(self, x: Product, narrow: bool) -> View:
+    def _through_cublas(self, x: Any, narrow: bool) -> Any:
+        if not (isinstance(x, Product) and self._suits_cublas(x)):
+            return x
         a, b = self._factors(x)
+        self._flush()  # first, since it frees what only the queued jobs still hold
         z = self.memory.padded(
             x.shape, BF16 if narrow and x.shape[2] > tiles.WIDEST else np.float32
         )
-        self._flush()
-        view = self.memory.view(z)
-        self.gpu.cublas.multiply(a, b, view, self.precision)
-        return view
+        self.gpu.cublas.multiply(a, b, self.memory.view(z), self.precision)
+        return Multiplied(z, x.bias)
 
     def _factors(self, x: Product) -> tuple[Factor, Factor]:
-        return self._factor(x.a), self._factor(x.b.mT)
+        def assign(out: Array, values: Array) -> None:
+            self.map(identity, values, out=[out])
 
-    def _factor(self, x: Array) -> Factor:
-        """x is (models, outer, k). It is copied only if its type or layout will not do."""
-        view = self.memory.view(x).narrow()
-        if view.ctype == ("bf16" if self.bf16 else "float") and (factor := as_factor(view)):
-            return factor
-        k_contiguous = view.strides[1] != 1
-        x = x if k_contiguous else x.mT
-        copy = self.memory.padded(x.shape, BF16 if self.bf16 else np.float32)
-        return Factor(self.memory.view(self.map(identity, x, out=[copy])), k_contiguous)
+        return factors(x, self.memory, self.precision, assign)

@@ -50,6 +50,8 @@ class Gpu:
         self.is_hopper = self.capability == 90
         self.cache_bytes: int = card["l2CacheSize"]
         self.stream = _stream(index, threading.get_ident())
+        with self.device:
+            self.side_stream = cupy.cuda.Stream(non_blocking=True)
         self.graph_pool: Any = None
 
     @functools.cached_property
@@ -132,10 +134,14 @@ class Gpu:
         )
         return ctypes.string_at(launching.checked(made).getPtr(), 128)
 
-    def launch(self, launches: Sequence[Launch]) -> None:
-        kernels = launching.load(self, [launch.source for launch in launches])
-        for launch, kernel in zip(launches, kernels, strict=True):
-            launching.start(self, launch, kernel)
+    def launch(self, launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> None:
+        """Each list runs in order, and the two side by side."""
+        if not beside:
+            return launching.start(self, launches, self.stream)
+        self.side_stream.wait_event(self.stream.record())
+        launching.start(self, launches, self.stream)
+        launching.start(self, beside, self.side_stream)
+        self.stream.wait_event(self.side_stream.record())
 
     def blocks_at_once(self, launch: Launch) -> int:
         return launching.blocks_at_once(self, launch)

@@ -22,10 +22,9 @@ class Card(Protocol):
     most_shared_bytes: int
     has_clusters: bool
     overlaps: bool
-    stream: Any
 
 
-def load(gpu: Card, sources: Sequence[str]) -> list[Any]:
+def _load(gpu: Card, sources: Sequence[str]) -> list[Any]:
     """The kernel of each source. Those that are new are compiled side by side."""
     if missing := list({source for source in sources if (gpu.index, source) not in _kernels}):
         for source, cubin in zip(missing, compiler.cubins(missing, gpu.capability), strict=True):
@@ -40,15 +39,18 @@ def load(gpu: Card, sources: Sequence[str]) -> list[Any]:
     return [_kernels[gpu.index, source] for source in sources]
 
 
-def start(gpu: Card, launch: Launch, kernel: Any) -> None:
-    pointers = (ctypes.c_char_p * 1)(launch.data)
-    checked(driver.cuLaunchKernelEx(_config(gpu, launch), kernel, ctypes.addressof(pointers), 0))
+def start(gpu: Card, launches: Sequence[Launch], stream: Any) -> None:
+    kernels = _load(gpu, [launch.source for launch in launches])
+    for launch, kernel in zip(launches, kernels, strict=True):
+        config, pointers = _config(gpu, launch), (ctypes.c_char_p * 1)(launch.data)
+        config.hStream = stream.ptr
+        checked(driver.cuLaunchKernelEx(config, kernel, ctypes.addressof(pointers), 0))
 
 
 def blocks_at_once(gpu: Card, launch: Launch) -> int:
     """How many blocks of a launch in clusters the card has room for."""
     config = _config(gpu, launch._replace(together=False))
-    clusters = checked(driver.cuOccupancyMaxActiveClusters(*load(gpu, [launch.source]), config))
+    clusters = checked(driver.cuOccupancyMaxActiveClusters(*_load(gpu, [launch.source]), config))
     return int(clusters) * launch.cluster
 
 
@@ -62,7 +64,7 @@ def _config(gpu: Card, launch: Launch) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
-    config.sharedMemBytes, config.hStream = launch.shared_bytes, gpu.stream.ptr
+    config.sharedMemBytes = launch.shared_bytes
     attributes = []
     if launch.cluster > 1:
         attributes.append(_attribute("CLUSTER_DIMENSION"))

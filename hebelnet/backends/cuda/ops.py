@@ -109,13 +109,14 @@ class CudaOps(Fusion, Ops):
                         break
             else:
                 return self._use_graph("a layer runs its own array code, or cuBLAS has a product")
+        size = max(map(len, tables))
         try:
-            launches = [self._resident(traced, steps, max(map(len, tables)))]
+            lanes = [[self._resident(traced, steps, size)]]
         except resident.UnsuitedError as reason:
             self._use_graph(str(reason))
             once = waves.launches(traced, repeated=True)
-            launches = [launch.at_step(i) for i in range(steps) for launch in once]
-        self.gpu.launch(launches)
+            lanes = waves.lanes(once, steps, size, self.gpu.processors)
+        self.gpu.launch(*lanes)
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         return self.gpu.record(work)

@@ -50,6 +50,7 @@ struct Formula {{
   struct Inputs {{ Quad x[{inputs} + 1]; }};
   DEVICE Inputs read(Place p) const {{ return {{{{{reads}}}}}; }}
   DEVICE void reread(Inputs& in, Place p) const {{ {rereads} }}
+  DEVICE void prefetch(Place p) const {{ {prefetches} }}
   DEVICE void write(Place p, const Quad* y, int held) const {{ {writes} }}
   static DEVICE void carry(Inputs& in, const Quad* y) {{ {carries} }}
   static DEVICE void recall(Inputs& in, const Inputs& from) {{ {recalls} }}
@@ -113,6 +114,7 @@ class CListing(Listing):
             rereads=" ".join(
                 f"in.x[{i}] = in{i}.read(p);" for i, own in enumerate(inputs) if own.by_row
             ),
+            prefetches=" ".join(f"in{i}.prefetch(p);" for i, _ in in_place),
             writes=" ".join(
                 f"out{j}.write(p, y[{j}], held & {1 << j});" for j in range(len(outputs))
             ),

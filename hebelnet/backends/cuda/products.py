@@ -16,21 +16,12 @@ SHORT_SUM_BYTES = 512
 ENGINE_BYTES = 48 << 10  # a block that loads less does not repay the copy engine's slower start
 
 
-def as_factor(view: View) -> Factor | None:
-    """For a view of shape (models, outer, k), if its layout will do."""
-    for own, k_contiguous in (view, True), (view.transposed(), False):
-        apart = own.shape[1] == 1 or own.strides[1] >= own.shape[2]
-        if apart and own.strides[0] >= 0 and own.reads_in_chunks(16 // ITEM_BYTES[own.ctype]):
-            return Factor(own, k_contiguous)
-    return None
-
-
 def product_job(
     f: Printed, shape: Shape, a: Factor, b: Factor, precision: str, gpu: "Gpu", uncached: bool
 ) -> jobs.Job:
     """`uncached` says that the formula updates arrays that do not stay in the GPU's cache."""
     depth_bytes = a.depth * ITEM_BYTES[a.view.ctype]
-    groups = gpu.is_hopper and precision == "bf16"
+    groups = tiles.for_groups(precision, a.k_contiguous, b.k_contiguous) if gpu.is_hopper else ()
 
     def usable(room: int) -> list[tiles.Tile]:
         found = tiles.usable(depth_bytes, room, groups, gpu.has_clusters)
@@ -44,9 +35,9 @@ def product_job(
             copy, fields = "ByThreads", [_strided(a.view), _strided(b.view)]
         fields[0] = fields[0]._replace(whole=not a.k_contiguous)
         options = [
-            "ByGroups" if tile.by_groups else f"ByWarps<{precision.capitalize()}>",
+            f"{'ByGroups' if tile.by_groups else 'ByWarps'}<{precision.capitalize()}>",
             copy,
-            f"Tile<{', '.join(map(str, tile[:-1]))}>",
+            f"Tile<{', '.join(str(int(n)) for n in tile[:-1])}>",
             *(f"Layout<{x.k_contiguous:d}, {arguments.strides(x.view).ctype}>" for x in (a, b)),
         ]
         fields.append(arguments.extent(shape, a.depth))
@@ -66,7 +57,10 @@ def product_job(
         # The time is then mostly the formula's, and smaller tiles load more of its inputs early.
         choices = [t for t in choices if t.rows * t.columns <= (64 if uncached else 128) * 64]
     best = tiles.choose(choices, shape, depth_bytes, precision, gpu.processors)
-    job = cut(best, gpu.is_hopper and best.block_bytes(depth_bytes) > ENGINE_BYTES)
+    by_engine = gpu.is_hopper and best.block_bytes(depth_bytes) > ENGINE_BYTES
+    job, deeper = cut(best, by_engine), best.fitted(depth_bytes, gpu.most_shared_bytes)
+    if job.blocks <= gpu.processors and best.split == 1 and deeper != best:
+        job = job._replace(alone=cut(deeper, by_engine))  # with a multiprocessor for each block
     # The resident engine has all of a sum under way at once, and there the threads are quicker.
     return job._replace(cuts=lambda room: map(cut, usable(room)))
 

@@ -1,6 +1,7 @@
 """How a product is cut into blocks. The choice follows from shapes alone, so runs repeat."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hebelnet.backends.lazy import Shape
@@ -10,7 +11,9 @@ BARRIER_BYTES = 1024
 SPLITS = 2, 4, 8
 MAX_STAGES = 8
 OVERLAP = 0.73  # what a further block costs a multiprocessor, since two hide each other's waits
-AREA_PER_MICROSECOND = {"bf16": 18_000, "tf32": 10_000, "fp32": 4_000}  # in a slab of 256 bytes
+# How much of a tile is multiplied in a microsecond, for a slab of 256 bytes.
+WARP_AREA = {"bf16": 18_000, "tf32": 10_000, "fp32": 4_000}
+GROUP_AREA = {"bf16": math.inf, "tf32": 40_000}
 
 
 class Tile(NamedTuple):
@@ -23,7 +26,8 @@ class Tile(NamedTuple):
     slab_bytes: int  # how far along the sum one stage of shared memory goes
     stages: int = 2
     split: int = 1  # the blocks, a cluster, that share the sum
-    by_groups: bool = False  # see kernels/multipliers.cuh
+    turned: bool = False  # for this and the next, see kernels/multipliers.cuh
+    by_groups: bool = False
 
     def blocks(self, shape: Shape) -> int:
         return shape[0] * -(-shape[1] // self.rows) * -(-shape[2] // self.columns) * self.split
@@ -40,7 +44,7 @@ class Tile(NamedTuple):
         The rates are a least-squares fit to timings of the tiles on an H100.
         """
         area, edge = self.rows * self.columns, self.rows + self.columns
-        multiplying = 0 if self.by_groups else area / AREA_PER_MICROSECOND[precision]
+        multiplying = area / (GROUP_AREA if self.by_groups else WARP_AREA)[precision]
         each_slab = 0.035 + self.slab_bytes / 256 * (edge / 330 + multiplying)
         meeting = 0.6 + self._sum_bytes() / 26_000 if self.split > 1 else 0
         return 0.55 + self.slabs(depth_bytes) * each_slab + meeting + area / self.split / 4000
@@ -86,12 +90,20 @@ GROUP_TILES = (
     Tile(64, 128, 4, 2, 128, by_groups=True),
     Tile(128, 128, 8, 1, 128, by_groups=True),
 )
+TURNED_TILES = tuple(t._replace(rows=t.columns, columns=t.rows, turned=True) for t in GROUP_TILES)
 WIDEST = max(tile.columns for tile in WARP_TILES)
 
 
-def usable(depth_bytes: int, room: int, groups: bool, clusters: bool) -> Iterator[Tile]:
+def for_groups(precision: str, a_k_contiguous: bool, b_k_contiguous: bool) -> Sequence[Tile]:
+    """In tf32, the factor that a group reads from shared memory must run along the sum."""
+    if precision == "bf16" or (precision == "tf32" and b_k_contiguous):
+        return GROUP_TILES
+    return TURNED_TILES if precision == "tf32" and a_k_contiguous else ()
+
+
+def usable(depth_bytes: int, room: int, more: Sequence[Tile], clusters: bool) -> Iterator[Tile]:
     """The tiles for a sum of that length, each within `room` bytes of shared memory."""
-    for whole in WARP_TILES + GROUP_TILES * groups:
+    for whole in (*WARP_TILES, *more):
         for split in (1, *SPLITS * clusters):
             if split == 1 or depth_bytes > whole.slab_bytes * (split - 1):
                 yield whole._replace(split=split).fitted(depth_bytes, room)

@@ -25,13 +25,13 @@ ALIGNMENT = 64  # of each job's arguments: a tensor map needs it
 _KERNEL = """\
 #include "jobs.cuh"
 {jobs}
-struct Wave {{ int step, backwards, starts[14]; {fields} }};
+struct Wave {{ int step, first_model, backwards, starts[13]; {fields} }};
 static_assert(sizeof(Wave) == {size}, "Python and CUDA must lay the arguments out alike");
 extern "C" __global__ __launch_bounds__(THREADS, 2) void run(GRID_CONSTANT const Wave w) {{
   unsigned block = blockIdx.x, model = 0;
   if ({by_model:d}) {{
     if (w.backwards) block = gridDim.x - 1 - block;
-    model = block / w.starts[{count}], block %= w.starts[{count}];
+    model = w.first_model + block / w.starts[{count}], block %= w.starts[{count}];
   }}
   AfterLastKernel gate;
   {calls}
@@ -49,9 +49,12 @@ class Launch(NamedTuple):
     shared_bytes: int
     cluster: int = 1
     together: bool = False  # its blocks wait for each other, so it must not start until all can
+    models: int = 1  # its blocks come in so many equal runs, which can be launched apart
 
-    def at_step(self, step: int) -> "Launch":
-        return self._replace(data=struct.pack("i", step) + self.data[4:])
+    def part(self, step: int, members: range, size: int) -> "Launch":
+        """The launch at that step, for those members of a stack of that size."""
+        head = struct.pack("ii", step, self.models * members.start // size)
+        return self._replace(data=head + self.data[8:], blocks=self.blocks * len(members) // size)
 
 
 def launches(jobs: Iterable[Job], repeated: bool = False) -> list[Launch]:
@@ -59,6 +62,18 @@ def launches(jobs: Iterable[Job], repeated: bool = False) -> list[Launch]:
     # Every other wave takes a stack's models in reverse, to start on those still in the cache.
     found = [_merged(wave, i % 2 == 1) for i, wave in enumerate(in_waves(jobs, _has_room))]
     return found if repeated else [own._replace(source=for_any_size(own.source)) for own in found]
+
+
+def lanes(step: Sequence[Launch], steps: int, size: int, processors: int) -> list[list[Launch]]:
+    """So many steps of a stack of that size, as one or two lists that can run side by side.
+
+    While one half of a large stack waits for memory, or for the last blocks of a launch, the other
+    half has the multiprocessors.
+    """
+    large = sum(launch.blocks for launch in step) >= processors * len(step)
+    apart = size > 1 and all(launch.models % size == 0 for launch in step)
+    halves = [range(size // 2), range(size // 2, size)] if large and apart else [range(size)]
+    return [[own.part(i, half, size) for i in range(steps) for own in step] for half in halves]
 
 
 def microseconds(jobs: Iterable[Job], processors: int) -> float:
@@ -75,13 +90,12 @@ def in_waves(jobs: Iterable[Job], has_room: Callable[[list[Job]], bool]) -> list
     waves: list[list[Job]] = []
     earlier: dict[int, list[tuple[View, bool, int]]] = defaultdict(list)
     for job in jobs:
-        after = [
-            wave + 1
-            for view, writes in uses(job)
-            for other, other_writes, wave in earlier[id(view.owner)]
-            if (writes or other_writes) and view.overlaps(other)
-        ]
-        wave = max(after, default=0)
+        wave = 0
+        for view, writes in uses(job):
+            # The latest first: a conflict there spares the test of nearly all the others.
+            for other, other_writes, other_wave in reversed(earlier[id(view.owner)]):
+                if other_wave >= wave and (writes or other_writes) and view.overlaps(other):
+                    wave = other_wave + 1
         while wave < len(waves) and not has_room([*waves[wave], job]):
             wave += 1
         if wave == len(waves):
@@ -116,6 +130,8 @@ def _has_room(jobs: Sequence[Job]) -> bool:
 
 
 def _merged(jobs: Sequence[Job], backwards: bool) -> Launch:
+    if len(jobs) == 1:
+        jobs = [jobs[0].alone or jobs[0]]
     jobs = sorted(jobs, key=lambda job: -job.cluster)  # so that each starts at a whole cluster
     cluster, models = jobs[0].cluster, math.gcd(*(job.shape[0] for job in jobs))
     # A model's blocks of all the jobs run side by side, since they read much the same.
@@ -128,7 +144,7 @@ def _merged(jobs: Sequence[Job], backwards: bool) -> Launch:
         calls="else ".join(map(_CALL.format, range(len(jobs)))),
     )
     starts = list(accumulate((job.blocks // models for job in jobs), initial=0))
-    parts = struct.pack(f"4xi{len(starts)}i", backwards, *starts), *(job.data for job in jobs)
+    parts = struct.pack(f"8xi{len(starts)}i", backwards, *starts), *(job.data for job in jobs)
     blocks, shared_bytes = models * starts[-1], max(job.shared_bytes for job in jobs)
     data = b"".join(map(padded, parts))
-    return Launch(source, data, blocks + -blocks % cluster, shared_bytes, cluster)
+    return Launch(source, data, blocks + -blocks % cluster, shared_bytes, cluster, models=models)

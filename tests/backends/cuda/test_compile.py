@@ -1,18 +1,14 @@
 """Every kernel variant compiles. NVRTC needs no GPU, so this runs anywhere."""
 
-import contextlib
 import itertools
+import struct
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import hebelnet as hn
-from hebelnet.backends import devices
-from hebelnet.backends.cuda import tiles
+from hebelnet.backends.cuda import tiles, waves
 from hebelnet.backends.cuda.ops import CudaOps
-from hebelnet.data import DataProvider
 from hebelnet.layers import (
     Dropout,
     HiddenLayer,
@@ -23,62 +19,9 @@ from hebelnet.layers import (
 )
 from hebelnet.layers.activations import ACTIVATIONS
 from hebelnet.optimizers import SGD, AdamW
+from tests.backends.cuda.paper import PaperGpu, prefer, train_on_paper
 
 PRECISIONS = ("fp32", "tf32", "bf16")
-
-
-class PaperGpu:
-    """Stands in for a GPU, and only writes down what is launched."""
-
-    index, processors, shared_bytes, cache_bytes = 0, 132, 115_712, 50 << 20
-    most_shared_bytes = 232_448
-    active = contextlib.nullcontext
-    empty, array = staticmethod(np.zeros), staticmethod(np.ascontiguousarray)
-
-    def __init__(self, capability):
-        self.capability, self.launches = capability, []
-        self.cublas = SimpleNamespace(multiply=lambda *_: None)
-        self.is_hopper = self.has_clusters = capability == 90
-
-    def tensor_map(self, *_):
-        return bytes(128)
-
-    def address(self, x):
-        return x.ctypes.data
-
-    def clear(self, x):
-        x[...] = 0
-
-    def copy(self, out, values):
-        out[...] = values
-
-    def to_host(self, x):
-        return x + 1e-6  # as if some rows had been counted
-
-    def launch(self, launches):
-        self.launches += launches
-
-    def free_bytes(self):
-        return 1 << 36
-
-    def blocks_at_once(self, launch):
-        return {2: 132, 4: 120, 8: 120}[launch.cluster]
-
-    def recorded(self):
-        return len(self.launches)
-
-    def record(self, work):
-        return work
-
-
-def train_on_paper(gpu, monkeypatch, layers, y, optimizer, precision, batch_size=8, **options):
-    cuda = SimpleNamespace(CudaOps=CudaOps, Gpu=lambda _: gpu, device_name=str)
-    monkeypatch.setattr(devices, "load_cuda", lambda: cuda)
-    monkeypatch.setattr(devices, "driver", lambda: devices.Driver(1, 13))
-    data = DataProvider(np.ones((8, 5)), y, batch_size)
-    hn.train(
-        hn.NeuralNet(layers), data, optimizer, 1, device="cuda", precision=precision, **options
-    )
 
 
 def compile_all(gpu):
@@ -104,6 +47,14 @@ def test_a_step_is_two_launches_for_each_layer(monkeypatch):
     assert launches(batch_size=2) - launches(batch_size=4) == 2 * 6
 
 
+@pytest.mark.parametrize(("size", "shares"), [(1, [1]), (3, [3]), (131, [65, 66])])
+def test_a_large_stack_runs_as_two_halves(size, shares):
+    launch = waves.Launch("", bytes(64), blocks=4 * size, shared_bytes=0, models=size)
+    lanes = waves.lanes([launch], steps=2, size=size, processors=132)
+    assert [[own.blocks // 4 for own in lane] for lane in lanes] == [[n, n] for n in shares]
+    assert struct.unpack_from("ii", lanes[-1][1].data) == (1, size - shares[-1])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_tile_precision_and_layout_compiles(capability, monkeypatch):
@@ -111,11 +62,12 @@ def test_every_tile_precision_and_layout_compiles(capability, monkeypatch):
     shallow_and_deep = [np.zeros((1, 16, n), np.float32) for n in (16, 8192)]
     variants = list(itertools.product(tiles.WARP_TILES, PRECISIONS))
     if capability == 90:
-        variants += [(tile, "bf16") for tile in tiles.GROUP_TILES]
+        variants += itertools.product(tiles.GROUP_TILES, ("tf32", "bf16"))
+        variants += [(tile, "tf32") for tile in tiles.TURNED_TILES]
         splits = itertools.cycle(tiles.SPLITS)
         variants += [(tile._replace(split=next(splits)), own) for tile, own in variants]
     for (tile, precision), x in itertools.product(variants, shallow_and_deep):
-        monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: tile)
+        prefer(tile, monkeypatch)
         ops = CudaOps(gpu, precision)
         with ops.deferred():
             for a, b in itertools.product((x, x.mT.copy().mT), (x.mT, x.mT.copy())):

@@ -86,11 +86,19 @@ def test_every_option_of_the_update(precision, engine):
 @pytest.mark.parametrize(
     ("widths", "batch_size"), [((54, 256, 256), 256), ((784, 2000), 100), ((300, 700, 90), 1000)]
 )
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", TOLERANCE)
 def test_nets_that_fill_the_card(widths, batch_size, precision, engine):
     layers = [*(HiddenLayer(width, "tanh", 0.1) for width in widths[1:]), SoftmaxLayer()]
     data = rows(5 * batch_size + 7, widths[0], batch_size)
     check_matches_cpu(layers, data, SGD(0.01, 0.9), 2, precision, TOLERANCE[precision], engine)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("batch_size", [67, 2053])
+def test_a_net_larger_than_the_cache(batch_size, precision):
+    layers = [HiddenLayer(2111, "tanh", 0.1), HiddenLayer(2203, "tanh"), SoftmaxLayer()]
+    data = rows(2 * batch_size, 1009, batch_size)
+    check_matches_cpu(layers, data, SGD(0.01, 0.9), 1, precision, TOLERANCE[precision])
 
 
 def test_every_activation_in_one_net(engine):
@@ -98,7 +106,7 @@ def test_every_activation_in_one_net(engine):
     check_matches_cpu(layers, rows(90, 5, 40, "regression"), SGD(0.01, 0.9), engine=engine)
 
 
-@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("size", [3, 40, 131])
 def test_a_stack_trains_as_its_members_do_on_the_cpu(size, engine):
     def trained(members, **options):
         nets = [hn.NeuralNet([HiddenLayer(70, "tanh", m / 99), SoftmaxLayer()], m) for m in members]

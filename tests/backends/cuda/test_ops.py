@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from hebelnet import InputError
-from hebelnet.backends import ColumnIndex, Noise, Product, RowSum, make_ops
+from hebelnet.backends import ColumnIndex, Noise, Product, RowSum, make_ops, row_sum
 from hebelnet.backends.cuda import products, tiles
 from hebelnet.backends.devices import load_cuda
 from hebelnet.layers.activations import ACTIVATIONS
 from hebelnet.layers.softmax import cross_entropy
+from tests.backends.cuda.paper import prefer
 
 pytestmark = pytest.mark.gpu
 TOLERANCE = {"fp32": 1e-6, "tf32": 1e-3, "bf16": 8e-3}
@@ -62,10 +63,14 @@ def only(tile, monkeypatch):
     gpu = load_cuda().Gpu(0)
     if (tile.by_groups or tile.split > 1) and not gpu.is_hopper:
         pytest.skip("needs a Hopper GPU")
-    monkeypatch.setattr(tiles, "choose", lambda *_: tile)
+    prefer(tile, monkeypatch)
 
 
-TILES = [*itertools.product(tiles.WARP_TILES, TOLERANCE), *((t, "bf16") for t in tiles.GROUP_TILES)]
+TILES = [
+    *itertools.product(tiles.WARP_TILES, TOLERANCE),
+    *itertools.product(tiles.GROUP_TILES, ("tf32", "bf16")),
+    *itertools.product(tiles.TURNED_TILES, ["tf32"]),
+]
 each_tile = pytest.mark.parametrize(("tile", "precision"), TILES, ids=str)
 
 
@@ -94,7 +99,28 @@ def test_products_with_a_side_of_one(precision):
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
 def test_large_products_go_through_cublas(precision):
-    compare(every_layout, *factors(2, 1031, 773, 1033), precision=precision)
+    compare(every_layout, *factors(2, 1031, 2053, 1033), precision=precision)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_a_formula_of_a_large_product_writes_over_it(precision):
+    def work(ops, a, b, bias):
+        z = Product(a, b, bias)
+        return [*ops.map(lambda z: (-z, z * z), z), ops.map(lambda z: z / row_sum(z * z), z)]
+
+    compare(work, *factors(1, 1031, 2053, 1033)[:2], normal(1, 1, 1033), precision=precision)
+
+
+def test_a_factor_is_transposed_for_a_wide_result():
+    compare(every_layout, *factors(2, 131, 67, 521), precision="tf32")
+
+
+def test_tf32_shrinks_no_product():
+    a, b = (abs(x) for x in factors(1, 512, 1024, 512)[:2])
+    ops = make_ops("cuda", "tf32")
+    with ops.active():
+        for z in every_layout(ops, *(ops.array(x.copy()) for x in (a, b, a.mT, b.mT))):
+            assert (ops.to_host(z) / (a.astype(float) @ b)).mean() == pytest.approx(1, abs=1e-4)
 
 
 def test_one_factor_may_serve_all_models():

@@ -109,6 +109,11 @@ struct Array {
     return q;
   }
 
+  // Starts bringing a quad's line from memory into the cache, unless it is likely to be there.
+  DEVICE void prefetch(Place p) const {
+    if (ACCESS == PASSING) prefetch_line(data + offset(p));
+  }
+
   template <class U>
   DEVICE void write_to(U* base, Place p, Quad q) const {
     U* to = base + offset(p);

@@ -5,6 +5,7 @@
 //   apply(inputs, i, z, row, term, y)       its results y, for column i of the quad
 //   write(Place, Quad y[OUTPUTS], held)     `held` has a bit for each result not to be stored
 //   carry(inputs, y), recall(to, from)      copy the arguments that it updates in place
+//   prefetch(Place)                         asks the cache for those arguments
 //   combine(k, a, b), neutral(k)            the operation of row reduction k
 //
 // z is the value of the product or sum that the formula is fused with. apply takes the finished

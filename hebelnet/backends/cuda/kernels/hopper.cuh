@@ -62,10 +62,17 @@ DEVICE void meet_in_cluster() {
 }
 
 // Stores at the same place in the shared memory of another block of the cluster.
-DEVICE void store_in_block(int rank, void* place, float x, float y) {
+DEVICE void store_in_block(int rank, void* place, float2 pair) {
   asm volatile("{ .reg .b32 to; mapa.shared::cluster.u32 to, %0, %1; "
                "st.shared::cluster.v2.f32 [to], {%2, %3}; }" ::"r"(shared_address(place)),
-               "r"(rank), "f"(x), "f"(y)
+               "r"(rank), "f"(pair.x), "f"(pair.y)
+               : "memory");
+}
+
+DEVICE void store_in_block(int rank, void* place, float x) {
+  asm volatile("{ .reg .b32 to; mapa.shared::cluster.u32 to, %0, %1; "
+               "st.shared::cluster.f32 [to], %2; }" ::"r"(shared_address(place)),
+               "r"(rank), "f"(x)
                : "memory");
 }
 
@@ -73,7 +80,6 @@ DEVICE void store_in_block(int rank, void* place, float x, float y) {
 
 template <bool AFTER_STORES>
 DEVICE void meet_in_cluster() { __trap(); }
-DEVICE void store_in_block(int, void*, float, float) { __trap(); }
 
 #endif
 
@@ -94,8 +100,9 @@ DEVICE void wait_for_group_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from using a sum before the wait for it.
+// Keeps the compiler from moving work on a register across the start of a product, or the wait.
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void pin(unsigned& word) { asm volatile("" : "+r"(word)::"memory"); }
 
 #define SUMS_4(c) "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
 #define SUMS_16(j) SUMS_4(c[j][0]), SUMS_4(c[j][1]), SUMS_4(c[j + 1][0]), SUMS_4(c[j + 1][1])
@@ -126,6 +133,29 @@ DEVICE void group_mma(float (&c)[ACROSS][2][4], unsigned long long a, unsigned l
                  "{" FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67;"
                  : SUMS_16(0), SUMS_16(2), SUMS_16(4), SUMS_16(6)
                  : OPERANDS);
+}
+
+#define FRAGMENT_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+
+// The same for a (64 x 8) in tf32, of which each warp gives its fragment. b must be K-contiguous.
+template <int ACROSS>
+DEVICE void group_mma(float (&c)[ACROSS][2][4], const unsigned (&a)[4], unsigned long long b) {
+  static_assert(ACROSS == 2 || ACROSS == 4 || ACROSS == 8);
+  if constexpr (ACROSS == 2)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n32k8.f32.tf32.tf32 "
+                 "{" FIRST_16 "}, {%16, %17, %18, %19}, %20, 1, 1, 1;"
+                 : SUMS_16(0)
+                 : FRAGMENT_OPERANDS);
+  if constexpr (ACROSS == 4)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 "
+                 "{" FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1;"
+                 : SUMS_16(0), SUMS_16(2)
+                 : FRAGMENT_OPERANDS);
+  if constexpr (ACROSS == 8)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 "
+                 "{" FIRST_64 "}, {%64, %65, %66, %67}, %68, 1, 1, 1;"
+                 : SUMS_16(0), SUMS_16(2), SUMS_16(4), SUMS_16(6)
+                 : FRAGMENT_OPERANDS);
 }
 
 #endif

@@ -1,15 +1,18 @@
-// The two ways to multiply a slab of a by a slab of b.
+// The ways to multiply a slab of a by a slab of b.
 
 #if __CUDA_ARCH__ >= 800
 
 // A block's part of a product; see tiles.py. The warps not used down and across split the sum.
+// In a TURNED tile they work out the transpose, b^T a^T, so "down" is along the columns of z.
 template <int ROWS_, int COLUMNS_, int WARPS_DOWN_, int WARPS_ACROSS_, int SLAB_BYTES_, int STAGES_,
-          int SPLIT_>
+          int SPLIT_, bool TURNED_>
 struct Tile {
   static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, SLAB_BYTES = SLAB_BYTES_, STAGES = STAGES_;
   static constexpr int WARPS_DOWN = WARPS_DOWN_, WARPS_ACROSS = WARPS_ACROSS_, SPLIT = SPLIT_;
   static constexpr int WARPS_DEEP = WARPS / (WARPS_DOWN * WARPS_ACROSS);
-  static constexpr int DOWN = ROWS / WARPS_DOWN / 16, ACROSS = COLUMNS / WARPS_ACROSS / 16;
+  static constexpr bool TURNED = TURNED_;
+  static constexpr int DOWN = (TURNED ? COLUMNS : ROWS) / WARPS_DOWN / 16;
+  static constexpr int ACROSS = (TURNED ? ROWS : COLUMNS) / WARPS_ACROSS / 16;
 
   // A warp's sums, in pieces of 16 x 8. Lane 4 g + t holds the columns 2 t and 2 t + 1 of the rows
   // g and g + 8.
@@ -56,9 +59,10 @@ struct ByWarps {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // Four warps hand the tensor cores the slabs' addresses, and go on while those work.
+template <class P>
 struct ByGroups {
-  using Precision = Bf16;
-  static constexpr int LAG = 1;
+  using Precision = P;
+  static constexpr int LAG = sizeof(typename P::Element) == 2;
 
   // In the descriptor's unit of 16 bytes. A piece starts where no chunks are shuffled.
   template <class S>
@@ -77,13 +81,32 @@ struct ByGroups {
     static_assert(T::DOWN == 1 && T::WARPS_DOWN % 4 == 0, "a group has 64 rows");
     // The shuffle tells the compiler that a warp agrees on this, as the instruction needs.
     typename T::Warp first = {__shfl_sync(0xffffffffu, thread() / 128 * 4, 0)};
-    auto rows = corner<A>(a, first.row, 16 * first.part);
-    auto columns = corner<B>(b, first.column, 16 * first.part);
-    start_group_products();
+    constexpr int STEP = 32 / A::SIZE, STRIDE = STEP * T::WARPS_DEEP, STEPS = A::DEPTH / STRIDE;
+    auto columns = corner<B>(b, first.column, STEP * first.part);
+    if constexpr (A::SIZE == 2) {
+      auto rows = corner<A>(a, first.row, STEP * first.part);
+      start_group_products();
 #pragma unroll
-    for (int k = 0; k < A::DEPTH; k += 16 * T::WARPS_DEEP)
-      group_mma<A::K_CONTIGUOUS, B::K_CONTIGUOUS>(sums[0], rows + offset<A>(0, k),
-                                                  columns + offset<B>(0, k));
+      for (int k = 0; k < A::DEPTH; k += STRIDE)
+        group_mma<A::K_CONTIGUOUS, B::K_CONTIGUOUS>(sums[0], rows + offset<A>(0, k),
+                                                    columns + offset<B>(0, k));
+    } else {
+      // The tensor cores cannot transpose floats, so a goes by way of registers. They truncate b,
+      // for which a makes up by a second nudge.
+      static_assert(B::K_CONTIGUOUS);
+      typename T::Warp warp;
+      typename P::Fragment rows[STEPS];
+#pragma unroll
+      for (int i = 0; i < STEPS; i++) {
+        rows[i] = P::prepare(A::fragment(a, warp.row, i * STRIDE + STEP * first.part).r);
+#pragma unroll
+        for (unsigned& word : rows[i].r) pin(word);
+      }
+      start_group_products();
+#pragma unroll
+      for (int i = 0; i < STEPS; i++)
+        group_mma(sums[0], rows[i].r, columns + offset<B>(0, i * STRIDE));
+    }
     end_group_products();
     wait_for_group_products<LAG>();
   }

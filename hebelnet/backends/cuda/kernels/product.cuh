@@ -30,6 +30,8 @@ struct ProductJob {
   // An update waits mostly for its weights and their state, so they are fetched during the
   // product if there are registers to spare.
   static constexpr bool READS_EARLY = sizeof(Sums) <= 32 * 4;
+  // It also asks for those of a block that has yet to start, so that memory is never idle.
+  static constexpr int LATER = 200;
 
   typename Copy::template Factor<A, typename LayoutA::Strides> a;
   typename Copy::template Factor<B, typename LayoutB::Strides> b;
@@ -43,6 +45,7 @@ struct ProductJob {
     if (READS_EARLY && gate.has_settled(INPUTS) && finishes()) read(inputs, own);
     fill(step, block, gate);
     if (READS_EARLY && !gate.has_settled(INPUTS) && finishes()) read(inputs, own);
+    if (READS_EARLY && extent.models == 1) prefetch(step, block + LATER);
     multiply(step, block, gate);
     if (!finishes()) return;
 
@@ -87,6 +90,10 @@ struct ProductJob {
   struct Share {
     Place corner;
     int rank, first, slabs;
+
+    DEVICE Place own() const {
+      return {corner.step, corner.model, corner.row + rank * OWN_ROWS, corner.column};
+    }
   };
 
   DEVICE Share share(int step, unsigned block) const {
@@ -112,8 +119,7 @@ struct ProductJob {
 #pragma unroll
       for (int slab = 0; slab < T::STAGES; slab++) copy(gate.has_settled(FACTORS), s, slab);
     }
-    s.corner.row += s.rank * OWN_ROWS;
-    return s.corner;
+    return s.own();
   }
 
   template <class Gate>
@@ -137,7 +143,9 @@ struct ProductJob {
 #pragma unroll 1
     for (int slab = 0; slab < s.slabs; slab++) {
       Copy::template wait<T::STAGES - 1 - LAG, Multiplier>(slab % T::STAGES, slab / T::STAGES);
-      Multiplier::template multiply<T, A, B>(sums, stage(slab), stage(slab) + A::BYTES);
+      char *rows = stage(slab), *columns = rows + A::BYTES;
+      if constexpr (T::TURNED) Multiplier::template multiply<T, B, A>(sums, columns, rows);
+      else Multiplier::template multiply<T, A, B>(sums, rows, columns);
       if (slab < LAG) continue;
       if (int next = slab - LAG + T::STAGES; T::STAGES > 1 && next < s.slabs) {
         __syncthreads();  // Everyone is done with the slab whose stage it takes.
@@ -172,6 +180,13 @@ struct ProductJob {
     return (float*)stage(0) + (part * OWN_ROWS + row) * PITCH + column;
   }
 
+  template <class Values>
+  static DEVICE void hand(int part, unsigned row, unsigned column, Values values) {
+    float* to = in_tile(part, row % OWN_ROWS, column);
+    if constexpr (T::SPLIT > 1) store_in_block(row / OWN_ROWS, to, values);
+    else *(Values*)to = values;
+  }
+
   // Hands each sum to the block that owns its row, and waits for this block's own.
   static DEVICE void deposit(const Sums& sums, int rank) {
     typename T::Warp warp;
@@ -183,9 +198,8 @@ struct ProductJob {
       for (int j = 0; j < 2 * T::ACROSS; j++) {
         unsigned row = warp.row + 8 * i + lane / 4, column = warp.column + 8 * j + lane % 4 * 2;
         const float* pair = sums[i / 2][j / 2][j % 2] + i % 2 * 2;
-        float* to = in_tile(part, row % OWN_ROWS, column);
-        if (T::SPLIT > 1) store_in_block(row / OWN_ROWS, to, pair[0], pair[1]);
-        else *(float2*)to = make_float2(pair[0], pair[1]);
+        if (T::TURNED) hand(part, column, row, pair[0]), hand(part, column + 1, row, pair[1]);
+        else hand(part, row, column, make_float2(pair[0], pair[1]));
       }
     if (T::SPLIT > 1) meet_in_cluster<true>();
     else __syncthreads();
@@ -213,6 +227,13 @@ struct ProductJob {
     inputs[0] = f.read(inside(place(own, 0)));
 #pragma unroll
     for (int i = 1; i < AHEAD; i++) f.reread(inputs[i] = inputs[0], inside(place(own, i)));
+  }
+
+  DEVICE void prefetch(int step, unsigned block) const {
+    Place own = share(step, block).own();
+    if (own.row >= extent.rows || thread() % 8) return;  // 8 quads make a line
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) f.prefetch(inside(place(own, pass)));
   }
 
   // A formula with row reductions is fused only if the tile spans whole rows.

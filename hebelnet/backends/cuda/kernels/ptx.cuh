@@ -40,6 +40,8 @@ DEVICE unsigned round_pair(float low, float high) {
 #endif
 }
 
+DEVICE void prefetch_line(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+
 // A *gate* keeps a job from memory that earlier work may still be using. Every thread of a block
 // passes it as late as it can: before it stores, or loads what the gate does not call settled.
 enum Reads { FACTOR_A = 1, FACTOR_B = 2, FACTORS = 3, INPUTS = 4 };

@@ -1,0 +1,77 @@
+"""Planning kernels with no GPU, and steering the plan."""
+
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+
+import hebelnet as hn
+from hebelnet.backends import devices
+from hebelnet.backends.cuda import tiles
+from hebelnet.backends.cuda.ops import CudaOps
+from hebelnet.backends.cuda.tiles import choose
+from hebelnet.data import DataProvider
+
+
+class PaperGpu:
+    """Stands in for a GPU, and only writes down what is launched."""
+
+    index, processors, shared_bytes, cache_bytes = 0, 132, 115_712, 50 << 20
+    most_shared_bytes = 232_448
+    active = contextlib.nullcontext
+    empty, array = staticmethod(np.zeros), staticmethod(np.ascontiguousarray)
+
+    def __init__(self, capability):
+        self.capability, self.launches = capability, []
+        self.cublas = SimpleNamespace(multiply=lambda *_: None)
+        self.is_hopper = self.has_clusters = capability == 90
+
+    def tensor_map(self, *_):
+        return bytes(128)
+
+    def address(self, x):
+        return x.ctypes.data
+
+    def clear(self, x):
+        x[...] = 0
+
+    def copy(self, out, values):
+        out[...] = values
+
+    def to_host(self, x):
+        return x + 1e-6  # as if some rows had been counted
+
+    def launch(self, launches, beside=()):
+        self.launches += [*launches, *beside]
+
+    def free_bytes(self):
+        return 1 << 36
+
+    def blocks_at_once(self, launch):
+        return {2: 132, 4: 120, 8: 120}[launch.cluster]
+
+    def recorded(self):
+        return len(self.launches)
+
+    def record(self, work):
+        return work
+
+
+def train_on_paper(gpu, monkeypatch, layers, y, optimizer, precision, batch_size=8, **options):
+    cuda = SimpleNamespace(CudaOps=CudaOps, Gpu=lambda _: gpu, device_name=str)
+    monkeypatch.setattr(devices, "load_cuda", lambda: cuda)
+    monkeypatch.setattr(devices, "driver", lambda: devices.Driver(1, 13))
+    data = DataProvider(np.ones((8, 5)), y, batch_size)
+    hn.train(
+        hn.NeuralNet(layers), data, optimizer, 1, device="cuda", precision=precision, **options
+    )
+
+
+def prefer(tile, monkeypatch):
+    """Products take this tile, in all the layouts that it is for."""
+
+    def chosen(choices, *rest):
+        suited = not tile.by_groups or any(t.by_groups and t.turned == tile.turned for t in choices)
+        return tile if suited else choose(choices, *rest)
+
+    monkeypatch.setattr(tiles, "choose", chosen)
