@@ -9,6 +9,7 @@ import numpy as np
 
 from hebelnet.backends import Array, Ops
 from hebelnet.encoded import EncodedData
+from hebelnet.errors import InputError
 
 HOST_RESIDENT_BYTES = 1 << 30  # more than this is not copied from a disk into host memory
 LOAD_BYTES = 1 << 25
@@ -60,6 +61,11 @@ class ResidentFeed(Feed):
             whole = distinct[0].read(0, len(distinct[0]))  # which need not copy anything
             self.x, self.targets, self.weights = (ops.array(part)[None] for part in whole[:3])
         else:
+            if len({own.widths[1] for own in distinct}) > 1:
+                raise InputError(
+                    "models trained together need targets of one form: labels for all, or rows "
+                    "of probabilities for all"
+                )
             arrays = allocate(ops, sum(map(len, distinct)), data[0].widths)
             self.x, self.targets, self.weights = arrays
             for row, parts in _blocks(distinct):

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 
 import hebelnet as hn
@@ -95,3 +96,12 @@ def test_models_that_cannot_train_together(second, options, message):
     models = [classifier(), hn.NeuralNet([second, SoftmaxLayer()])]
     with pytest.raises(hn.InputError, match=message):
         train(models, **{"data": DATA} | options)
+
+
+@pytest.mark.parametrize("key", ["data", "validation"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_labels_and_one_hot_rows_do_not_mix(key, order):
+    x, y = blobs()
+    providers = [DataProvider(x, np.eye(3)[y]), DataProvider(x, y)][::order]
+    with pytest.raises(hn.InputError, match="targets of one form"):
+        train([classifier(), classifier()], **{"data": DATA, key: providers})
