@@ -112,7 +112,7 @@ def _coding(data: EncodedData) -> bytes:
         [getattr(layer, key, None) for key in (*layer.fitted, "class_weights")]
         for _, layer in data.output.walk()
     ]
-    return pickle.dumps((data.preprocessing.state(), heads))
+    return pickle.dumps((data.preprocessing.state(), data.target_names, heads))
 
 
 def _blocks(data: Sequence[EncodedData]) -> Iterator[tuple[int, Sequence[Array]]]:

@@ -5,7 +5,7 @@ import pytest
 
 import hebelnet as hn
 from hebelnet.data import DataProvider
-from hebelnet.layers import HiddenLayer, LinearRegressionLayer, SoftmaxLayer
+from hebelnet.layers import HiddenLayer, LinearRegressionLayer, LogisticLayer, SoftmaxLayer
 from hebelnet.optimizers import SGD, AdamW, Cosine, Linear
 from tests.toys import assert_same_weights, blobs, classifier, train
 
@@ -105,3 +105,11 @@ def test_labels_and_one_hot_rows_do_not_mix(key, order):
     providers = [DataProvider(x, np.eye(3)[y]), DataProvider(x, y)][::order]
     with pytest.raises(hn.InputError, match="targets of one form"):
         train([classifier(), classifier()], **{"data": DATA, key: providers})
+
+
+def test_members_that_share_a_provider_keep_their_own_order_of_targets():
+    x, _ = blobs()
+    y = {"a": x[:, 0] > 0, "b": x[:, 1] > 1}
+    models, data = [hn.NeuralNet([LogisticLayer()]) for _ in range(2)], DataProvider(x, y, 8)
+    models[1].build(DataProvider(x, dict(reversed(y.items()))))
+    assert_as_if_alone(models, [data] * 2, [SGD(0.1)] * 2, [data] * 2)
