@@ -97,7 +97,8 @@ def _batch_ensemble(layer: layers.BatchEnsemble, x: Value) -> Value:
 
 def _embedding(layer: Embedding, x: Value) -> Value:
     index = (x.columns(layer.numbers) + layer.offsets.value).astype(np.int64)
-    vectors = _flat(node("Gather", layer.table.value, index), len(layer.sizes) * layer.width)
+    table = layer.table.value.astype(np.float32, copy=False)  # Gather gives its table's type
+    vectors = _flat(node("Gather", table, index), len(layer.sizes) * layer.width)
     return side_by_side([x.columns(0, layer.numbers), vectors]) if layer.numbers else vectors
 
 

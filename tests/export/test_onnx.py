@@ -177,6 +177,15 @@ def test_a_table_goes_in_as_its_raw_columns(agree, tmp_path, settings):
     assert json.loads(session.get_modelmeta().custom_metadata_map["probabilities"]) == [*range(6)]
 
 
+def test_float64_weights_with_embedded_categories(agree):
+    table = {"size": X[:, 0].astype(float), "code": np.array([f"c{i % 40}" for i in range(200)])}
+    model = built([HiddenLayer(4), SoftmaxLayer()], table)
+    assert "embedding.table" in model.parameters()
+    for parameter in model.parameters().values():
+        parameter.value = parameter.value.astype(float)
+    agree(model, table, table)
+
+
 def test_a_table_of_nothing_but_embedded_categories(agree):
     x = {"word": np.array([f"w{i % 30}" for i in range(200)], object)}
     agree(built([layers.PiecewiseLinearEmbedding(), SoftmaxLayer()], x), x, x)
