@@ -7,7 +7,7 @@ all that a checkpoint needs to make it again.
 import functools
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -46,7 +46,7 @@ class Registered:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self._call = args, kwargs
+        self._call = _copied((args, kwargs), lambda item: item)  # the caller may reuse its lists
         return self
 
     def __init__(self) -> None:
@@ -133,13 +133,20 @@ def create(spec: Any) -> Any:
 
 def anew(value: Any, made: dict[int, Any]) -> Any:
     """`value` as its constructor first made it. What was shared stays shared, through `made`."""
-    if isinstance(value, Registered):
-        if id(value) not in made:
-            args, kwargs = anew(value._call, made)
-            made[id(value)] = type(value)(*args, **kwargs)
-        return made[id(value)]
+
+    def remade(item: Any) -> Any:
+        if isinstance(item, Registered) and id(item) not in made:
+            args, kwargs = anew(item._call, made)
+            made[id(item)] = type(item)(*args, **kwargs)
+        return made[id(item)] if isinstance(item, Registered) else item
+
+    return _copied(value, remade)
+
+
+def _copied(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """New dicts, lists and tuples, with all else in them converted."""
     if type(value) is dict:
-        return {key: anew(item, made) for key, item in value.items()}
+        return {key: _copied(item, convert) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(anew(item, made) for item in value)
-    return value
+        return type(value)(_copied(item, convert) for item in value)
+    return convert(value)

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import hebelnet as hn
 from hebelnet import checkpoint
-from hebelnet.layers import Dropout, HiddenLayer, Layer, Parameter, SoftmaxLayer
-from hebelnet.optimizers import Linear
+from hebelnet.layers import Columns, Dropout, HiddenLayer, Layer, Parameter, Residual, SoftmaxLayer
+from hebelnet.optimizers import Linear, PiecewiseLinear
 from tests.toys import assert_same_weights, blobs, fit
 
 X, Y = blobs()
@@ -87,6 +87,25 @@ def test_a_loaded_model_is_the_same_and_saves_the_same_bytes(model, fresh, tmp_p
     assert (loaded.steps_trained, loaded.layers[1].weights.l2) == (6, 0.1)
     loaded.save(tmp_path / "again.h5")
     assert (tmp_path / "again.h5").read_bytes() == fresh().read_bytes()
+
+
+def test_a_list_or_dict_may_be_reused_once_a_layer_has_it(tmp_path):
+    def layers(change):
+        block, slices = [HiddenLayer(4)], [[0, 2], [2, 4]]
+        points, weights = [[0, 0.1], [5, 0.2]], {0: 2.0}
+        made = [
+            Residual(block),
+            Columns([[], []], slices),
+            Dropout(PiecewiseLinear(points)),
+            SoftmaxLayer(class_weights=weights),
+        ]
+        if change:
+            block[0], slices[0][1], points[0][1], weights[0] = HiddenLayer(4, "tanh"), 1, 0.9, 9.0
+        return made
+
+    fit(layers(change=False), X, Y).save(tmp_path / "plain.h5")
+    fit(layers(change=True), X, Y).save(tmp_path / "changed.h5")
+    assert (tmp_path / "changed.h5").read_bytes() == (tmp_path / "plain.h5").read_bytes()
 
 
 def test_any_hdf5_reader_finds_the_weights(model, fresh):

@@ -1,5 +1,6 @@
 """Stacks of layers side by side."""
 
+import copy
 import functools
 import numbers
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class Columns(Layer):
         require(several, "columns", columns, "a list of one or more columns")
         require_choice("combine", combine, get_args(Combine))
         _check_slices(slices, len(columns))
-        self.slices, self.combine = slices, combine
+        self.slices, self.combine = copy.deepcopy(slices), combine
         self.stacks: dict[int, Chain] = {}
         self.owners: list[int] = []  # for each column, the one whose layers it runs
         for i, column in enumerate(columns):

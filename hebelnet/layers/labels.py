@@ -57,6 +57,7 @@ class Labels:
         self.counts: list[float] = [0.0] * len(self.classes)
         self.class_weights = class_weights
         if isinstance(class_weights, Mapping):
+            self.class_weights = dict(class_weights)
             for weight in class_weights.values():
                 require_range("class_weights", weight)
         else:

@@ -124,7 +124,7 @@ class PiecewiseLinear(Schedule):
             for number in point:
                 require_range("points", number)
         require(all(a[0] < b[0] for a, b in pairwise(points)), "points", points, expected)
-        self.points = points
+        self.points = [(time, value) for time, value in points]
 
     def at(self, t: np.ndarray, total: int) -> np.ndarray:
         return np.asarray(np.interp(t, [time for time, _ in self.points], self.extremes()))
