@@ -108,6 +108,16 @@ def test_a_list_or_dict_may_be_reused_once_a_layer_has_it(tmp_path):
     assert (tmp_path / "changed.h5").read_bytes() == (tmp_path / "plain.h5").read_bytes()
 
 
+def test_a_subclass_may_fix_some_weight_options_and_pass_on_the_rest(tmp_path):
+    class Penalised(HiddenLayer):
+        def __init__(self, units, **options):
+            super().__init__(units, l2=0.1, **options)
+
+    model = fit([Penalised(4, init="he"), SoftmaxLayer()], X, Y)
+    model.save(tmp_path / "model.h5")
+    assert hn.load(tmp_path / "model.h5").layers[0].options == model.layers[0].options
+
+
 def test_any_hdf5_reader_finds_the_weights(model, fresh):
     with h5py.File(fresh()) as file:
         assert file.attrs["format_version"] == 1

@@ -1,6 +1,5 @@
 """The weights and bias that hidden and output layers share."""
 
-import inspect
 from typing import Any, ClassVar, TypedDict, Unpack, get_args
 
 import numpy as np
@@ -74,9 +73,10 @@ class Dense(Layer, name=""):
         require_range("init_scale", options["init_scale"])
 
     def arguments(self) -> dict[str, object]:
+        """A user's constructor may set some options itself, so it gets only those it was given."""
         given = super().arguments()
-        takes_options = inspect.getfullargspec(type(self).__init__).varkw is not None
-        return given | {k: given.get(k, v) for k, v in DEFAULTS.items() if takes_options}
+        built_in = type(self).__init__.__module__.startswith("hebelnet.")
+        return given | {k: given.get(k, v) for k, v in DEFAULTS.items() if built_in}
 
     def build_weights(self, n_in: int, n_out: int) -> None:
         o = self.options
