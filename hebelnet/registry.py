@@ -95,7 +95,7 @@ class Registered:
 def describe(value: Any) -> Any:
     """Plain data from which `create` makes `value` again."""
     if isinstance(value, Registered):
-        spec = {"family": value.family, "type": value.type_name}
+        spec = {"family": type(value).family, "type": type(value).type_name}
         if not value._is_built_in():
             if not value.type_name:
                 raise InputError(f"{type(value).__name__} cannot be saved without a name")

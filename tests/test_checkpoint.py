@@ -118,6 +118,13 @@ def test_a_subclass_may_fix_some_weight_options_and_pass_on_the_rest(tmp_path):
     assert hn.load(tmp_path / "model.h5").layers[0].options == model.layers[0].options
 
 
+def test_a_layer_may_have_an_attribute_called_family(tmp_path):
+    model = fit([Shift(), SoftmaxLayer()], X, Y)
+    model.layers[0].family = "poisson"
+    model.save(tmp_path / "model.h5")
+    assert_same_weights(hn.load(tmp_path / "model.h5"), model)
+
+
 def test_any_hdf5_reader_finds_the_weights(model, fresh):
     with h5py.File(fresh()) as file:
         assert file.attrs["format_version"] == 1
