@@ -93,7 +93,7 @@ class Runner:
             raise InputError("no row to evaluate has both a target and a weight above 0")
         if unknown := int(np.isnan(targets).all(axis=1).sum()):
             log.warning("%d of the %d rows have no target, and are left out", unknown, len(targets))
-        return Scored(self.data, z, targets, weights, row_weights)
+        return Scored(self.data, checked(z, 0), targets, weights, row_weights)
 
     def input_gradients(self, output: int | None) -> Any:
         parts = []

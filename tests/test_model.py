@@ -15,6 +15,7 @@ from hebelnet.layers import (
     MultitaskTopLayer,
     SoftmaxLayer,
 )
+from hebelnet.optimizers import SGD
 from tests.gradients import weights_of
 from tests.toys import assert_same_weights, blobs, classifier, fit, train
 
@@ -168,3 +169,10 @@ def test_parameters_can_be_set_by_hand_but_not_to_what_could_not_be_loaded(tmp_p
 def test_a_layer_repeated_in_the_list_is_several_layers():
     repeated = fit([HiddenLayer(6)] * 3 + [SoftmaxLayer()], X, Y)
     assert_same_weights(repeated, fit([*(HiddenLayer(6) for _ in "abc"), SoftmaxLayer()], X, Y))
+
+
+def test_evaluate_names_a_row_whose_output_overflows():
+    model, x = fit([HiddenLayer(8, init_scale=100), SoftmaxLayer()], X, Y, SGD(0.0)), X.copy()
+    x[3] = 3e38
+    with pytest.raises(hn.InputError, match="output for row 3 is not finite"):
+        model.evaluate(x, Y)
