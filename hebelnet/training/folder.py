@@ -23,7 +23,12 @@ from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
 from hebelnet.training.streaming import StreamedFeed
-from hebelnet.training.terms import fingerprint, require_same_terms, terms_of
+from hebelnet.training.terms import (
+    fingerprint,
+    require_same_preprocessing,
+    require_same_terms,
+    terms_of,
+)
 
 SAVE_SECONDS = 3.0
 log = logging.getLogger("hebelnet")
@@ -70,6 +75,7 @@ class RunFolder:
                 raise InputError("it holds a model, but no run to resume")
             saved: dict[str, Any] = tree["training"]
             require_same_terms(saved["terms"], self.terms)
+            require_same_preprocessing(tree["model"], model)
             metadata = model.metadata
             model._restore(tree["model"])
             model.metadata |= metadata

@@ -7,8 +7,9 @@ import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.encoded import Encoded
-from hebelnet.ensemble import Ensemble
+from hebelnet.ensemble import Ensemble, members_of
 from hebelnet.errors import InputError
+from hebelnet.model import NeuralNet
 from hebelnet.registry import create, describe
 from hebelnet.training.members import Members
 from hebelnet.training.policy import Policy
@@ -53,6 +54,17 @@ def require_same_terms(saved: dict[str, Any], present: dict[str, Any]) -> None:
         if _as_text(describe(create(saved[key]))) != _as_text(value):
             difference = DIFFERENCES.get(key, f"another {key}")
             raise InputError(f"the run was begun with {difference}; resume it as it was")
+
+
+def require_same_preprocessing(saved: dict[str, Any], model: NeuralNet) -> None:
+    """`saved` is the state that is about to replace the model's own."""
+    for state, member in zip(saved.get("members", [saved]), members_of(model), strict=True):
+        for key, value in state["preprocessing"]["settings"].items():
+            if getattr(member.preprocessing, key) != value:
+                raise InputError(
+                    f"the run was begun with {key}={value!r} in its preprocessing; resume it as "
+                    "it was"
+                )
 
 
 def fingerprint(rows: Encoded) -> list[float]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hebelnet as hn
-from hebelnet.data import DataProvider
+from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.optimizers import SGD, AdamW, Cosine, Optimizer, PiecewiseLinear
 from hebelnet.training import engine, folder, streaming
 from hebelnet.training.progress import Progress
@@ -192,6 +192,18 @@ def test_another_run_neither_resumes_nor_overwrites_it(tmp_path, change, message
     with pytest.raises(hn.InputError, match=message):
         run(tmp_path, **{"resume": True} | change)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("whole", [lambda model: model, lambda model: hn.Ensemble(model, 2)])
+def test_other_preprocessing_does_not_resume(tmp_path, whole):
+    def resume(scale):
+        model = hn.NeuralNet(classifier().layers, preprocessing=Preprocessing(scale))
+        train(whole(model), DataProvider(X, Y), out=tmp_path, resume=True)
+
+    resume("standard")
+    resume("standard")
+    with pytest.raises(hn.InputError, match="begun with scale='standard' in its preprocessing"):
+        resume("robust")
 
 
 def test_a_run_resumes_after_a_class_has_gained_an_argument(tmp_path):
