@@ -99,5 +99,7 @@ class LogisticLayer(ClassifyingHead):
         """Whether these targets are probabilities and not labels."""
         if matrix.dtype.kind != "f" or ((matrix < 0) | (matrix > 1)).any():
             return False
+        if self.classes and all(isinstance(c, str) and c not in ("0", "1") for c in self.classes):
+            return True  # even a block with nothing but 0 and 1, as no class is spelt so
         labels = [0, 1, *(label for label in self.classes if not isinstance(label, str))]
         return bool((~np.isin(matrix, np.array(labels, matrix.dtype)) & ~np.isnan(matrix)).any())

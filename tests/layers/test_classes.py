@@ -124,6 +124,13 @@ def test_probabilities_may_begin_with_a_long_run_of_zeros():
     assert model.predict_proba([1.0])[0, 1] == pytest.approx(0.05, abs=0.005)
 
 
+def test_probabilities_for_named_classes_may_be_exactly_0_or_1():
+    p = np.linspace(1, 0, len(X))
+    assert_same_weights(
+        fit([LogisticLayer(classes=["no", "yes"])], X, p), fit([LogisticLayer()], X, p)
+    )
+
+
 def test_fractions_that_are_listed_as_classes_are_labels():
     model = fit([LogisticLayer(classes=[0.25, 0.75])], X, 0.25 + Y / 2)
     assert_same_weights(model, fit([LogisticLayer()], X, Y))
