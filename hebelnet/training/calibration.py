@@ -8,7 +8,7 @@ from hebelnet.backends import make_ops
 from hebelnet.backends.random import derive
 from hebelnet.data import Provider
 from hebelnet.encoded import Encoded
-from hebelnet.errors import InputError, listing, require_count
+from hebelnet.errors import InputError, listing, require, require_count
 from hebelnet.layers.base import Context, Gradients
 from hebelnet.layers.output import OutputLayer, run_loss
 from hebelnet.model import NeuralNet
@@ -25,6 +25,7 @@ def calibrate_rates(model: NeuralNet, data: Provider, batches: int = 10) -> dict
     Each becomes the inverse of the parameter's mean absolute gradient over some `batches`, scaled
     so that the largest is 1. Returns them by name. The weights stay as they are.
     """
+    require(isinstance(model, NeuralNet), "model", model, "a NeuralNet")
     require_count("batches", batches)
     model.build(data)
     encoded, blocks = model._encoded(data), data.blocks(data.batch_size)

@@ -36,3 +36,8 @@ def test_a_parameter_without_a_gradient_does_not_stall_the_others(caplog):
 def test_a_frozen_model_cannot_be_calibrated():
     with pytest.raises(hn.InputError, match="gradients are all 0"):
         hn.calibrate_rates(hn.NeuralNet([SoftmaxLayer(frozen=True)]), DataProvider(X, Y))
+
+
+def test_a_list_of_models_is_refused():
+    with pytest.raises(hn.InputError, match="model must be a NeuralNet"):
+        hn.calibrate_rates([hn.NeuralNet([SoftmaxLayer()])], DataProvider(X, Y))
