@@ -73,12 +73,9 @@ class NeuralNet:
             raise InputError("there are no training rows")
         if not self._built:
             with self._undone_on_error():
-                self._build(data)
+                self._observe(data)
+                self._draw_weights(data)
         self._require_built()
-
-    def _build(self, data: Provider) -> None:
-        self._observe(data)
-        self._draw_weights(data)
 
     def _observe(self, data: Provider) -> None:
         self.preprocessing = copy.deepcopy(self.preprocessing)  # another model may hold it too
@@ -127,9 +124,7 @@ class NeuralNet:
 
     def activations(self, x: Any, layer: int, *, device: str | None = None) -> Array:
         """The output of `layers[layer]`."""
-        count = len(self.layers)
-        require_count("layer", layer, least=-count, below=count)
-        depth = layer % count + 1 + (self._front is not None)
+        depth = self._depth("layer", layer)
         return self._runner(x, device).results(lambda z: z, depth)
 
     def evaluate(
@@ -177,6 +172,12 @@ class NeuralNet:
 
     def _network(self) -> Chain:
         return Chain([layer for _, layer in self._named_layers()])
+
+    def _depth(self, key: str, layer: int) -> int:
+        """How many layers of `_network` lead to the output of `layers[layer]`."""
+        count = len(self.layers)
+        require_count(key, layer, least=-count, below=count)
+        return layer % count + 1 + (self._front is not None)
 
     def _add_front(self) -> None:
         sizes, steps = self.preprocessing.embedding_sizes, self.preprocessing.steps

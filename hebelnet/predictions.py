@@ -10,7 +10,7 @@ from hebelnet import pooling
 from hebelnet.data import Provider
 from hebelnet.data.provider import is_table
 from hebelnet.ensemble import Ensemble, EnsembleRunner
-from hebelnet.errors import InputError, require, require_count
+from hebelnet.errors import InputError, require
 from hebelnet.inference import Runner, checked
 from hebelnet.layers import MultitaskTopLayer
 from hebelnet.layers.output import OutputLayer
@@ -25,8 +25,7 @@ def prediction_blocks(
     """The input's columns `ids`, the predictions, and the activations of `layers[layer]`."""
     if layer is not None:
         require(not isinstance(model, Ensemble), "--layer", layer, "left out for an ensemble")
-        require_count("--layer", layer, least=-len(model.layers), below=len(model.layers))
-        depth = layer % len(model.layers) + 1 + (model._front is not None)
+        depth = model._depth("--layer", layer)
     runner = model._runner(data, device)
     for rows in runner.blocks():
         x, copied = runner.data.inputs(rows), list(_copied(rows.x, ids))
