@@ -68,7 +68,5 @@ def _log_mean_exp(logs: Array) -> Array:
 
 def _tasks(heads: Sequence[Any], outputs: Sequence[Array]) -> Iterator[tuple[Any, list[Array]]]:
     """For each task of multitask layers, its head and its outputs in every model."""
-    start = 0
-    for i, width in enumerate(heads[0].widths):
-        yield [top.heads[i] for top in heads], [z[:, start : start + width] for z in outputs]
-        start += width
+    for i, own in enumerate(zip(*map(heads[0].by_head, outputs), strict=True)):
+        yield [top.heads[i] for top in heads], list(own)

@@ -70,7 +70,7 @@ def output_columns(
     if not isinstance(output, MultitaskTopLayer):
         yield from _head(output, z, targets, "", spread)
         return
-    parts = np.split(z, np.cumsum(output.widths)[:-1], axis=1)
+    parts = output.by_head(z)
     for task, names, head, own in zip(output.names, output.tasks, output.heads, parts, strict=True):
         yield from _head(head, own, names, f"_{task}", spread and spread[task])
 

@@ -60,7 +60,7 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         return ctx.ops.concatenate(outputs), caches
 
     def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
-        parts = zip(self.heads, _split(df_output, self.widths), cache, strict=True)
+        parts = zip(self.heads, self.by_head(df_output), cache, strict=True)
         df_inputs, gradients = zip(*(run_backward(*part, ctx) for part in parts), strict=True)
         return ctx.ops.add(df_inputs), merge(gradients, ctx.ops)
 
@@ -77,6 +77,10 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         """What each task is called: its target's name, or its targets' names joined by "+"."""
         names = ["+".join(columns) for columns in self.tasks]
         return [f"{n}_{i}" if names.count(n) > 1 else n for i, n in enumerate(names)]
+
+    def by_head(self, z: Array) -> list[Array]:
+        """Each head's columns of the output, or of its gradient."""
+        return _split(z, self.widths)
 
     def observe(self, y: Targets) -> None:
         y = self._by_column(y)
@@ -130,12 +134,12 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         return measures
 
     def _parts(self, z: Array, targets: Array) -> Iterator[tuple[Head, Array, Array]]:
-        columns = _split(z, self.widths), _split(targets, self.target_widths)
+        columns = self.by_head(z), _split(targets, self.target_widths)
         return zip(self.heads, *columns, strict=True)
 
     def _from_each_head(self, method: str, z: Array) -> dict[str, Any]:
         results = {}
-        for name, head, z_i in zip(self.names, self.heads, _split(z, self.widths), strict=True):
+        for name, head, z_i in zip(self.names, self.heads, self.by_head(z), strict=True):
             with suppress(InputError):  # not every head has probabilities or a variance
                 results[name] = getattr(head, method)(z_i)
         return results
