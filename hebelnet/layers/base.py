@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -32,15 +32,15 @@ class Context:
     training: bool = False
     row_shares: Array = None
     key: Array = None
-    streams: int = 0
     mask: Array = None
     reset: Array = None
+    _streams: int = field(default=0, init=False)
 
     def noise(self, shape: Shape) -> Noise:
         """`uniform`, but lazy: for `ops.map`."""
-        self.streams += 1
+        self._streams += 1
         key = np.zeros((1, 1, 1), np.int32) if self.key is None else self.key
-        return Noise(key, self.streams, shape)
+        return Noise(key, self._streams, shape)
 
     def uniform(self, shape: Shape) -> Array:
         """Random numbers in [0, 1), set by the seed, the step and the draws before this one."""

@@ -90,7 +90,7 @@ class Epoch:
     metrics: Row
     member: int
     _fetch: Callable[[], NeuralNet]
-    _stop: bool = False
+    _stop: bool = field(default=False, init=False)
 
     @property
     def model(self) -> NeuralNet:
