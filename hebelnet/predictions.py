@@ -10,7 +10,7 @@ from hebelnet import pooling
 from hebelnet.data import Provider
 from hebelnet.data.provider import is_table
 from hebelnet.ensemble import Ensemble, EnsembleRunner
-from hebelnet.errors import InputError, require, require_count
+from hebelnet.errors import InputError, require
 from hebelnet.inference import Runner, checked
 from hebelnet.layers import MultitaskTopLayer
 from hebelnet.layers.output import OutputLayer
@@ -25,8 +25,7 @@ def prediction_blocks(
     """The input's columns `ids`, the predictions, and the activations of `layers[layer]`."""
     if layer is not None:
         require(not isinstance(model, Ensemble), "--layer", layer, "left out for an ensemble")
-        require_count("--layer", layer, least=-len(model.layers), below=len(model.layers))
-        depth = layer % len(model.layers) + 1 + (model._front is not None)
+        depth = model._depth("--layer", layer)
     runner = model._runner(data, device)
     for rows in runner.blocks():
         x, copied = runner.data.inputs(rows), list(_copied(rows.x, ids))
@@ -71,7 +70,7 @@ def output_columns(
     if not isinstance(output, MultitaskTopLayer):
         yield from _head(output, z, targets, "", spread)
         return
-    parts = np.split(z, np.cumsum(output.widths)[:-1], axis=1)
+    parts = output.by_head(z)
     for task, names, head, own in zip(output.names, output.tasks, output.heads, parts, strict=True):
         yield from _head(head, own, names, f"_{task}", spread and spread[task])
 

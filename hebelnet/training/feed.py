@@ -10,6 +10,7 @@ import numpy as np
 from hebelnet.backends import Array, Ops
 from hebelnet.backends.arrays import on_gpu
 from hebelnet.encoded import EncodedData
+from hebelnet.errors import InputError
 
 HOST_RESIDENT_BYTES = 1 << 30  # more than this is not copied from a disk into host memory
 LOAD_BYTES = 1 << 23  # encoded at a time
@@ -62,6 +63,11 @@ class ResidentFeed(Feed):
             whole = only.read(0, len(only))  # on the device already, and as a rule not copied
             self.x, self.targets, self.weights = (ops.array(part)[None] for part in whole[:3])
         else:
+            if len({own.widths[1] for own in distinct}) > 1:
+                raise InputError(
+                    "models trained together need targets of one form: labels for all, or rows "
+                    "of probabilities for all"
+                )
             arrays = allocate(ops, sum(map(len, distinct)), data[0].widths)
             self.x, self.targets, self.weights = arrays
             for row, parts in _blocks(distinct):
@@ -108,7 +114,7 @@ def _coding(data: EncodedData) -> bytes:
         [getattr(layer, key, None) for key in (*layer.fitted, "class_weights")]
         for _, layer in data.output.walk()
     ]
-    return pickle.dumps((data.preprocessing.state(), heads))
+    return pickle.dumps((data.preprocessing.state(), data.target_names, heads))
 
 
 def _blocks(data: Sequence[EncodedData]) -> Iterator[tuple[int, Sequence[Array]]]:
