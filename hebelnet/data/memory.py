@@ -74,7 +74,9 @@ class DataProvider(Provider):
             if values is not None and len(values) != len(self):
                 raise InputError(f"x has {len(self)} rows, but {name} has {len(values)}")
         if self._roles is not None:
-            self._roles.withhold(self._y)
+            # A series that is named by a number is an unnamed target, but still names its column.
+            columns = [y.name] if _is_series(y) and hasattr(y, "name") else self._y
+            self._roles.withhold(dict(zip(columns, self._y.values(), strict=True)))
 
     def __len__(self) -> int:
         return int(self._shape[0])

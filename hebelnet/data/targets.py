@@ -12,7 +12,7 @@ from hebelnet.data.column_types import infer_type
 from hebelnet.data.frames import as_labels
 from hebelnet.data.numerals import NO_NUMBER
 from hebelnet.data.provider import as_names
-from hebelnet.data.source import Source
+from hebelnet.data.source import Source, unique_names
 from hebelnet.data.table import Table, is_date, is_text
 from hebelnet.errors import SettingError, require, require_choice
 
@@ -62,7 +62,8 @@ class Roles:
 
     def withhold(self, y: Mapping[Any, Any]) -> None:
         """A target that was taken from the table, but left in it too, must not be an input."""
-        for name, values in y.items():
+        for given, values in y.items():
+            (name,) = unique_names([given], self.source.name)
             if name in self.inputs and isinstance(values, np.ndarray) and values.ndim == 1:
                 own = as_labels(self.source.fetch(0, len(self), [name])[name])
                 if own.dtype == values.dtype and ((own == values) | (own != own)).all():

@@ -184,6 +184,13 @@ def test_a_frames_targets_stay_what_they_are(labels):
     assert [(type(label), label) for label in y] == [(type(label), label) for label in labels]
 
 
+@pytest.mark.parametrize("name", ["label", "label ", "class\nlabel", 1])
+def test_a_target_that_is_left_in_its_frame_is_no_input(name):
+    frame = pytest.importorskip("pandas").DataFrame({"x": [0.5, 1.5], name: [0, 1]})
+    for y in frame[name], frame[[name]]:
+        assert everything(DataProvider(frame, y)).x.columns == ["x"]
+
+
 def test_masked_values_are_missing():
     x = np.ma.masked_equal([[1], [3], [-999]], -999)
     assert fitted(x, "standard").encode(everything(DataProvider(x)).x)[2].tolist() == [0, 1]
