@@ -48,6 +48,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 def tidy(text: pa.Array) -> pa.Array:
     """In lower case, with ordinary digits, signs and spaces, and null for a missing value."""
     if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring_regex(text, r"(\p{Nd})(\p{No})", r"\1^\2")  # 10² is not 102
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     return pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)

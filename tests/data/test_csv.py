@@ -122,6 +122,11 @@ def test_a_spreadsheets_formats_for_money_and_percentages(tmp_path, cells, expec
     assert y["y"].tolist() == expected
 
 
+def test_a_raised_digit_does_not_join_its_number(read):
+    with pytest.raises(InputError, match=r"line 3.*'12¹' is not a number"):
+        read("n\n11\n12¹\n13\n")
+
+
 def test_an_ambiguous_date_names_the_key_that_settles_it(read):
     text = "day\n01/02/2024\n03/02/2024\n10/04/2024\n"
     with pytest.raises(InputError, match=r"day first or month first.*data\.date_format"):
