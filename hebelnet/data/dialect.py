@@ -68,12 +68,17 @@ def _usual_width(rows: list[Record]) -> tuple[int, int]:
 def _header(rows: list[Record]) -> Record:
     """The first row that names every column in use, bar the first, which may be an index.
 
-    A row that is just one cell short or long is a header that does not fit, and no title.
+    Above a row with numbers, one that lacks a single name is the header, and no title. So is one
+    that is just one cell short or long, though it does not fit.
     """
     width, _ = _usual_width(rows)
     full = [row for row in rows if len(row[1]) == width]
     used = [i for i in range(1, width) if any(cells[i].strip() for _, cells in full[1:])]
-    header = next((row for row in full[:20] if all(row[1][i].strip() for i in used)), rows[0])
+    gaps = [(row, sum(not row[1][i].strip() for i in used)) for row in full[:20]]
+    header = next((row for row, count in gaps if not count), rows[0])
+    if _has_values(header[1]):
+        nearly = (row for row, count in gaps if count == 1 < len(used) and row[0] < header[0])
+        header = next((row for row in nearly if not _has_values(row[1])), header)
     above = rows[max(0, rows.index(header) - 1)]
     misfit = above[0] + 1 == header[0] and len(above[1]) > 2 and abs(len(above[1]) - width) == 1
     return above if misfit and _has_values(header[1]) else header

@@ -135,6 +135,13 @@ def test_an_ambiguous_date_names_the_key_that_settles_it(read):
         assert read(text, date_format=stated) == read("day\n2024-02-01\n2024-02-03\n2024-04-10\n")
 
 
+@pytest.mark.parametrize("title", ["", "Scores,,\n"])
+def test_a_column_without_a_name_does_not_make_a_title_of_the_header(tmp_path, title):
+    (tmp_path / "t.csv").write_text(title + "name,score,\nAnn,5,\nBob,7,late\nCy,6,\n")
+    x = everything(FileProvider(tmp_path / "t.csv")).x
+    assert (x.columns, len(x)) == (["name", "score", "Unnamed: 2"], 3)
+
+
 def test_without_a_header_the_columns_are_numbered(read):
     for text in "5,1.5,0\n6,2.5,1\n", "5,1.5,cat\n6,2.5,dog\n":
         with pytest.raises(InputError, match=r"holds numbers.*data\.header"):
