@@ -71,6 +71,8 @@ def as_matrix(frame: Any, width: int, gaps: bool) -> np.ndarray:
 def as_column(values: Any) -> pa.ChunkedArray:
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"a column must be a list of values, not {values!r}")
+    if getattr(values, "ndim", 1) != 1:
+        raise InputError(f"a column must have one axis, not the shape {values.shape}")
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):

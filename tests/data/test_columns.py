@@ -191,6 +191,12 @@ def test_a_target_that_is_left_in_its_frame_is_no_input(name):
         assert everything(DataProvider(frame, y)).x.columns == ["x"]
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_column_with_two_axes_is_refused(width):
+    with pytest.raises(InputError, match=rf"one axis, not the shape \(3, {width}\)"):
+        DataProvider({"n": np.ones((3, width))})
+
+
 def test_masked_values_are_missing():
     x = np.ma.masked_equal([[1], [3], [-999]], -999)
     assert fitted(x, "standard").encode(everything(DataProvider(x)).x)[2].tolist() == [0, 1]
