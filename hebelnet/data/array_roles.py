@@ -69,7 +69,7 @@ class ArrayRoles:
 
     def adopt(self, role: str, name: str) -> bool:
         """Take the "weights" or the "group" from that array or column, if there is one."""
-        if found := name in self.arrays or name.removeprefix("-").isdecimal():
+        if found := name.lstrip("/") in self.arrays or name.removeprefix("-").isdecimal():
             setattr(self, role, self._part(role, name))
         return found
 

@@ -5,6 +5,7 @@ import io
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -352,6 +353,14 @@ def test_array_files_train_and_predict_with_or_without_their_target(run, scores,
     assert scores()["loss"] == scores(run="b")["loss"]
     assert scores("x.npy", "--labels", "y.npy", run="b") == scores(run="b")
     assert sheet("xy.npy") == sheet("x.npy") == sheet("both.npz", run="b")
+
+
+def test_an_hdf5_path_names_the_weights_of_the_test_rows_too(run, scores):
+    x, y = blobs(60)
+    with h5py.File("rows.h5", "w") as file:
+        file["x"], file["y"], file["w"] = x, y, np.arange(60)
+    assert run("weights: /w", "data.train=rows.h5", "data.test=rows.h5").code == 0
+    assert scores() == scores("rows.h5", "--weights", "w")
 
 
 @pytest.mark.slow
