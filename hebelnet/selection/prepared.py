@@ -95,8 +95,8 @@ class _Encoding(Provider):
         return len(self.parent)
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
-        _, x, y, weights = read_rows(self.parent, start, stop)
-        return self.preprocessing.encode(x, start), y, weights
+        rows, fitted = read_rows(self.parent, start, stop), self.preprocessing
+        return fitted.encode(rows.x, start), fitted.targets(rows), rows.weights
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
         return self.parent.blocks(rows)

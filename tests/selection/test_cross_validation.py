@@ -52,6 +52,16 @@ def test_each_fold_equals_a_model_trained_alone_on_the_other_rows(device):
     np.testing.assert_allclose(result.ensemble.predict_proba(x), mean, atol=1e-6)
 
 
+def test_a_validation_table_s_target_is_found_by_its_name():
+    x, y = table()
+    data = DataProvider(x | {"y": y}, target="y")
+    named, found = (
+        hn.cross_validate(classifier(), data, SGD(0.1), 2, folds=2, validation=rows, **QUICK)
+        for rows in (data, DataProvider(x | {"y": y}))
+    )
+    assert found.histories[0]["val_loss"] == named.histories[0]["val_loss"]
+
+
 def test_it_says_that_a_model_s_own_weights_are_not_used(caplog):
     model, data = classifier(), DataProvider(*blobs())
     for built in False, True:
