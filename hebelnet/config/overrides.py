@@ -62,7 +62,7 @@ def with_defaults(tree: dict[Any, Any], defaults: dict[str, Any]) -> dict[Any, A
 def _merged(given: Any, default: Any) -> Any:
     if not (isinstance(given, dict) and isinstance(default, dict)):
         return given
-    if "type" in given and given["type"] != default.get("type"):
+    if "type" in given and "type" in default and given["type"] != default["type"]:
         return given
     own = {key: _merged(value, default.get(key)) for key, value in given.items()}
     return own | {key: value for key, value in default.items() if key not in own}

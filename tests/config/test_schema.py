@@ -122,6 +122,11 @@ def test_a_misspelt_key_under_output_is_found_without_the_data():
         resolve(text="data: {dataset: mnist}\noutput: {los: huber}")
 
 
+def test_a_stray_type_beside_output_is_named():
+    with pytest.raises(InputError, match="line 2: the config has no key 'type'"):
+        resolve(text="data: {dataset: mnist}\ntype: regression\noutput: {loss: huber}")
+
+
 def test_patience_needs_validation():
     with pytest.raises(InputError, match=r"patience.*no validation"):
         resolve("data.validation=0", "training.patience=3")
