@@ -29,6 +29,7 @@ def hold_out(
     "ordered" takes the last rows. If the provider has groups, whole groups are taken: at random,
     or the last to appear. Nothing is copied, and rows keep their order.
     """
+    require(isinstance(data, Provider), "data", type(data), "a provider: DataProvider(x, y)")
     ok = is_number(validation) and 0 < validation < 1
     require(ok, "validation", validation, "a fraction between 0 and 1")
     require_choice("split", split, get_args(Split))

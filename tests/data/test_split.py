@@ -90,6 +90,7 @@ def test_an_infinite_value_is_named_by_its_row_among_all():
         (numbered([0]), 0.5, "leaves one part empty"),
         (numbered(["a", "b", "c"]), 0.5, "alone in its class"),
         (numbered([0, 1], group=[3, 3]), 0.5, "one group"),
+        (np.zeros((4, 2)), 0.5, "data must be a provider"),
     ],
 )
 def test_what_cannot_be_split(data, fraction, words):
