@@ -10,7 +10,7 @@ import numpy as np
 from hebelnet.backends.arrays import as_array, as_host_array, on_gpu
 from hebelnet.data.provider import UNNAMED_TARGET, Provider, even_blocks, is_table
 from hebelnet.data.sequences import checked_lengths, padded
-from hebelnet.errors import InputError, require
+from hebelnet.errors import InputError, is_number, require
 
 if TYPE_CHECKING:
     from hebelnet.data.targets import Roles
@@ -75,7 +75,8 @@ class DataProvider(Provider):
                 raise InputError(f"x has {len(self)} rows, but {name} has {len(values)}")
         if self._roles is not None:
             # A series that is named by a number is an unnamed target, but still names its column.
-            columns = [y.name] if _is_series(y) and hasattr(y, "name") else self._y
+            numbered = _is_series(y) and is_number(getattr(y, "name", None))
+            columns = [y.name] if numbered else self._y
             self._roles.withhold(dict(zip(columns, self._y.values(), strict=True)))
 
     def __len__(self) -> int:

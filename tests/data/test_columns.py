@@ -189,6 +189,8 @@ def test_a_target_that_is_left_in_its_frame_is_no_input(name):
     frame = pytest.importorskip("pandas").DataFrame({"x": [0.5, 1.5], name: [0, 1]})
     for y in frame[name], frame[[name]]:
         assert everything(DataProvider(frame, y)).x.columns == ["x"]
+    frame.columns = ["x", "target"]
+    assert everything(DataProvider(frame, frame["target"].rename(None))).x.columns == ["x"]
 
 
 @pytest.mark.parametrize("width", [1, 2])
