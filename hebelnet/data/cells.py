@@ -1,18 +1,45 @@
-"""A column of text as numbers or dates, or an error that names the first cell that is neither."""
+"""A column as numbers or dates, or an error that names the first cell that is neither."""
 
-from typing import TYPE_CHECKING
+import re
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from hebelnet.data.dates import parse_date
+from hebelnet.data.dates import DAY, parse_date
 from hebelnet.data.numerals import NUMBER, Notation, matches, parse_numbers, tidy
 from hebelnet.data.reading import DATE_FORMATS, setting
+from hebelnet.data.scaling import FLOAT32_MAX
+from hebelnet.data.table import NUMERIC_MARKER, Table, is_date, is_number
 
-if TYPE_CHECKING:
-    from hebelnet.data.table import Table
+
+def numbers_in(table: Table, name: str, remedy: str = "") -> np.ndarray:
+    """Floats, NaN where missing."""
+    if is_number(table.type(name)) or pa.types.is_boolean(table.type(name)):
+        numbers = np.asarray(table.values(name).cast(pa.float64(), safe=False))
+    else:
+        numbers = _parsed_numbers(table, name, remedy)
+    if marked := [float(m) for m in table.markers if re.fullmatch(NUMERIC_MARKER, m)]:
+        rounded = np.array(marked, np.float32)  # as a column of single precision holds them
+        numbers = np.where(np.isin(numbers, [*marked, *rounded]), np.nan, numbers)
+    if (huge := abs(numbers) > FLOAT32_MAX).any():
+        cause = f"is not a finite number; mend it, or list it under {setting('missing')}"
+        table.refuse(name, huge, cause)
+    return numbers
 
 
-def numbers_in(table: "Table", name: str, remedy: str) -> np.ndarray:
+def days_in(table: Table, name: str) -> np.ndarray:
+    """Dates as days since 1970, NaN where missing."""
+    if is_date(table.type(name)):
+        return _as_days(table.values(name).cast(pa.timestamp("us"), safe=False))
+    if "%" not in (table.source.reading.date_format or ""):
+        with suppress(pa.ArrowInvalid):  # unless all are ISO dates, they are read one by one
+            return _as_days(table.text(name).cast(pa.timestamp("us")))
+    return _parsed_days(table, name)
+
+
+def _parsed_numbers(table: Table, name: str, remedy: str) -> np.ndarray:
     text, notation = table.text(name), table.source.notation(name)
     if notation.doubtful == table.trained.decimal == ",":  # no cell here speaks for the point
         notation = notation._replace(doubtful=".,")
@@ -35,7 +62,7 @@ def numbers_in(table: "Table", name: str, remedy: str) -> np.ndarray:
     table.refuse(name, words, f"is not a number{cause}")
 
 
-def days_in(table: "Table", name: str) -> np.ndarray:
+def _parsed_days(table: Table, name: str) -> np.ndarray:
     """The readings that the column leaves possible must agree, or else training's decides."""
     coded = tidy(table.text(name)).dictionary_encode()
     places = np.asarray(coded.indices.fill_null(-1))
@@ -53,3 +80,8 @@ def days_in(table: "Table", name: str) -> np.ndarray:
             table.refuse(name, places == i, cause + remedy)
         days.append(found.pop())
     return np.take([*days, np.nan], places)
+
+
+def _as_days(moments: pa.Array) -> np.ndarray:
+    microseconds = moments.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return np.asarray(pc.divide(pc.divide(microseconds, 1e6), DAY))

@@ -10,6 +10,7 @@ import numpy as np
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import dates
 from hebelnet.data.categories import Categories
+from hebelnet.data.cells import days_in, numbers_in
 from hebelnet.data.extents import Extent
 from hebelnet.data.frames import as_table
 from hebelnet.data.provider import is_table
@@ -55,9 +56,9 @@ class Columns:
         matrix = np.empty((len(self.owners()), len(table)))
         for name, i in places.items():
             if self.types[name] == "number":
-                matrix[i] = table.numbers(names[name], remedy)
+                matrix[i] = numbers_in(table, names[name], remedy)
             else:
-                matrix[i : i + dates.FEATURES] = dates.date_features(table.days(names[name]))
+                matrix[i : i + dates.FEATURES] = dates.date_features(days_in(table, names[name]))
         return matrix.T
 
     def inspect(self, table: Table, numbers: np.ndarray, notes: Counter[tuple[str, str]]) -> None:

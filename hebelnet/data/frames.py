@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hebelnet.data.cells import numbers_in
 from hebelnet.data.provider import even_blocks
 from hebelnet.data.source import Source, unique_names
 from hebelnet.data.table import Table
@@ -58,7 +59,7 @@ def as_matrix(frame: Any, width: int, gaps: bool) -> np.ndarray:
             f"{table.source.name} has {len(table.columns)} columns, but the model takes {width}; "
             "it was trained on an array, so give it just those columns, in the same order"
         )
-    x = np.array([table.numbers(name) for name in table.columns]).T
+    x = np.array([numbers_in(table, name) for name in table.columns]).T
     if not (missing := np.isnan(x)).any():
         whole = not (x % 1).any() and abs(x).max(initial=0) < 2**53
         return x.astype(np.int64) if whole else x  # as pixels must be

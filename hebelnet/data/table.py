@@ -1,9 +1,7 @@
-"""Some rows in named columns, and their cells as numbers, dates or text."""
+"""Some rows in named columns, and their cells as text."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,10 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hebelnet.data import dates, numerals
-from hebelnet.data.cells import days_in, numbers_in
-from hebelnet.data.reading import Reading, setting
-from hebelnet.data.scaling import FLOAT32_MAX
+from hebelnet.data import numerals
+from hebelnet.data.reading import Reading
 from hebelnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,7 +49,7 @@ class Table:
 
     def verbatim(self, name: str) -> pa.Array:
         """The cells as text. Whole numbers have no decimals, whatever type they are stored as."""
-        values = self._values(name)
+        values = self.values(name)
         if pa.types.is_floating(values.type):
             values = pc.if_else(pc.is_nan(values), None, values)
             whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
@@ -75,29 +71,6 @@ class Table:
             text = pc.if_else(marked, None, text)
         return text
 
-    def numbers(self, name: str, remedy: str = "") -> np.ndarray:
-        """Floats, NaN where missing."""
-        if is_number(self.type(name)) or pa.types.is_boolean(self.type(name)):
-            numbers = np.asarray(self._values(name).cast(pa.float64(), safe=False))
-        else:
-            numbers = numbers_in(self, name, remedy)
-        if marked := [float(m) for m in self.markers if re.fullmatch(NUMERIC_MARKER, m)]:
-            rounded = np.array(marked, np.float32)  # as a column of single precision holds them
-            numbers = np.where(np.isin(numbers, [*marked, *rounded]), np.nan, numbers)
-        if (huge := abs(numbers) > FLOAT32_MAX).any():
-            cause = f"is not a finite number; mend it, or list it under {setting('missing')}"
-            self.refuse(name, huge, cause)
-        return numbers
-
-    def days(self, name: str) -> np.ndarray:
-        """Dates as days since 1970, NaN where missing."""
-        if is_date(self.type(name)):
-            return _as_days(self._values(name).cast(pa.timestamp("us"), safe=False))
-        if "%" not in (self.source.reading.date_format or ""):
-            with suppress(pa.ArrowInvalid):  # unless all are ISO dates, they are read one by one
-                return _as_days(self.text(name).cast(pa.timestamp("us")))
-        return days_in(self, name)
-
     def categories(self, name: str) -> tuple[list[str | None], np.ndarray]:
         """Texts, with None for a missing one, and each cell's place among them."""
         coded = self.text(name).dictionary_encode(null_encoding="encode")
@@ -105,12 +78,13 @@ class Table:
 
     def refuse(self, name: str, cells: np.ndarray, cause: str) -> NoReturn:
         first = int(cells.argmax())
-        value = self._values(name)[first].as_py()
+        value = self.values(name)[first].as_py()
         shown = "an empty cell" if value is None else repr(str(value)[:60])
         place = self.source.place(int(self.rows[first]))
         raise InputError(f"{self.source.name}, {place}, column {name!r}: {shown} {cause}")
 
-    def _values(self, name: str) -> pa.Array:
+    def values(self, name: str) -> pa.Array:
+        """The cells in their own type, as one array."""
         column, kind = self.cells.column(name), self.type(name)
         column = column.cast(kind) if column.type != kind else column
         column = column.cast(pa.float32()) if pa.types.is_float16(kind) else column
@@ -133,11 +107,6 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
-
-
-def _as_days(moments: pa.Array) -> np.ndarray:
-    microseconds = moments.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return np.asarray(pc.divide(pc.divide(microseconds, 1e6), dates.DAY))
 
 
 def _clean(cell: str | None) -> str | None:

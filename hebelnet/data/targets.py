@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hebelnet.data.categories import warn_of_twins
+from hebelnet.data.cells import numbers_in
 from hebelnet.data.column_types import infer_type
 from hebelnet.data.frames import as_labels
 from hebelnet.data.numerals import NO_NUMBER
@@ -71,7 +72,7 @@ class Roles:
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
         table = self.source.read(start, stop)
-        weights = table.numbers(self.weights) if self.weights else None
+        weights = numbers_in(table, self.weights) if self.weights else None
         if self.weights and weights is not None and not (weights >= 0).all():
             table.refuse(self.weights, ~(weights >= 0), "is no row weight; it must be 0 or more")
         x = Table(self.source, table.cells.select(self.inputs), table.rows)
@@ -126,7 +127,7 @@ def read_target(table: Table, name: str, kind: str) -> np.ndarray:
         return np.take(np.array(found, object), places)
     if pa.types.is_integer(cells.type) and not cells.null_count and not table.markers:
         return np.asarray(cells)
-    numbers = table.numbers(name, "; if the target holds classes, set task to classification")
+    numbers = numbers_in(table, name, "; if the target holds classes, set task to classification")
     missing = np.isnan(numbers)
     known = np.where(missing, 0, numbers)
     if (known != np.floor(known)).any() or (abs(known) > 2**53).any():
