@@ -1,7 +1,6 @@
 """A whole config: its sections, their defaults, and errors that point at the file and line."""
 
 import dataclasses
-import inspect
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +9,13 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from hebelnet.config.convert import ConfigError, Section, arguments, blaming, convert, plain
+from hebelnet.config.convert import ConfigError, Section, arguments, convert, plain
 from hebelnet.config.data_keys import DataConfig, Splits
 from hebelnet.config.many_keys import CrossValidationConfig, EnsembleConfig, SearchConfig
 from hebelnet.config.overrides import apply_override, with_defaults
 from hebelnet.config.recipe import recipe
 from hebelnet.config.signatures import Key, parameters_of
+from hebelnet.config.training_keys import TRAINING_KEYS, training_options
 from hebelnet.config.tree import HebelTagError, dump_tree, parse_tree, place_of, read_tree
 from hebelnet.ensemble import Ensemble
 from hebelnet.errors import InputError, SettingError, require, require_count
@@ -30,26 +30,9 @@ from hebelnet.layers.output import OutputLayer
 from hebelnet.model import NeuralNet
 from hebelnet.optimizers import SGD, AdamW, Optimizer
 from hebelnet.registry import anew
-from hebelnet.training import train
-from hebelnet.training.policy import Policy, check_policy
 
 PLAIN_DEFAULTS = {"optimizer": {"type": "adamw"}}
 OUTPUTS = SoftmaxLayer, LogisticLayer, LinearRegressionLayer, MultitaskTopLayer
-NOT_TRAINING_KEYS = (
-    "model",
-    "data",
-    "optimizer",
-    "validation",
-    "callbacks",
-    "out",
-    "resume",
-    "comm",
-)
-TRAINING_DEFAULTS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(train).parameters.items()
-    if name not in NOT_TRAINING_KEYS
-}
 
 
 class ModelConfig(Section):
@@ -172,12 +155,12 @@ class Draft:
                 tree["model"] = self._with_output(tree["model"], output, splits is not None)
             config: Config = convert(tree, Config, (), self.folder)
             config.data = splits.config if splits else config.data
-            config.training = self._training(tree.get("training", {}), config.data.validated)
-            if config.cross_validation and config.cross_validation.ensemble:
-                with blaming(("training",)):
-                    for key in "save_every", "tensorboard":
-                        value = config.training[key]
-                        require(not value, key, value, "left out when the folds are the model")
+            config.training = training_options(
+                tree.get("training", {}),
+                self.folder,
+                validated=config.data.validated,
+                keeps_folds=bool(config.cross_validation and config.cross_validation.ensemble),
+            )
         return config
 
     @contextmanager
@@ -207,25 +190,13 @@ class Draft:
         layer = convert(last | output, Layer, ("output",), self.folder)
         return {"layers": [*trunk, plain(layer)]}
 
-    def _training(self, given: dict[Any, Any], validated: bool) -> dict[str, Any]:
-        known = {k: key for k, key in parameters_of(train).items() if k in TRAINING_DEFAULTS}
-        options = TRAINING_DEFAULTS | arguments(given, known, ("training",), self.folder)
-        fields = [field.name for field in dataclasses.fields(Policy)]
-        with blaming(("training",)):
-            policy: dict[str, Any] = {name: options.get(name, ()) for name in fields}
-            check_policy(Policy(**policy), validated)
-            device = options["device"]
-            ok = re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)
-            require(ok, "device", device, "auto, cpu, cuda or cuda:N")
-        return options
-
 
 def _refuse_misplaced(tree: dict[Any, Any]) -> None:
     """Name the right place for a key that is real, but stands in the wrong section."""
     known = {
         (): Config.model_fields.keys(),
         ("data",): DataConfig.model_fields.keys(),
-        ("training",): TRAINING_DEFAULTS.keys(),
+        ("training",): TRAINING_KEYS.keys(),
         ("optimizer",): parameters_of(SGD).keys() | parameters_of(AdamW).keys(),
     }
     for keys in (), ("data",), ("training",):  # a user's own optimizer may have any key

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from hebelnet.config.convert import convert, plain
 from hebelnet.config.overrides import apply_override
-from hebelnet.config.schema import TRAINING_DEFAULTS, Draft
+from hebelnet.config.schema import Draft
 from hebelnet.config.signatures import parameters_of
+from hebelnet.config.training_keys import TRAINING_DEFAULTS
 from hebelnet.config.tree import parse_tree
 from hebelnet.errors import InputError
 from hebelnet.layers import Dropout, HiddenLayer, Layer

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from hebelnet.config.convert import alternatives, is_class
-from hebelnet.config.schema import TRAINING_DEFAULTS, Config
+from hebelnet.config.schema import Config
 from hebelnet.config.signatures import REQUIRED, Key, parameters_of
+from hebelnet.config.training_keys import TRAINING_KEYS
 from hebelnet.layers import Layer
 from hebelnet.layers.dense import DEFAULTS, Dense
 from hebelnet.optimizers import Optimizer, Schedule
-from hebelnet.training import train
 
 FAMILIES: tuple[Any, ...] = Layer, Optimizer, Schedule
 TOP = "config"
@@ -47,8 +47,7 @@ def sections() -> Iterator[Entry]:
     yield Entry(TOP, keys)
     for name, key in keys.items():
         if name == "training":
-            own = parameters_of(train)
-            yield Entry(name, {key: own[key] for key in TRAINING_DEFAULTS})
+            yield Entry(name, TRAINING_KEYS)
         else:
             yield from _within(name, key.hint)
 

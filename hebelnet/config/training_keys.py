@@ -1,0 +1,31 @@
+"""The `training:` section: the arguments of `train`, but for those that the command supplies."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from hebelnet.config.convert import arguments, blaming
+from hebelnet.config.signatures import parameters_of
+from hebelnet.errors import require
+from hebelnet.training import train
+from hebelnet.training.policy import Policy, check_policy
+
+SUPPLIED = "model", "data", "optimizer", "validation", "callbacks", "out", "resume", "comm"
+TRAINING_KEYS = {name: key for name, key in parameters_of(train).items() if name not in SUPPLIED}
+TRAINING_DEFAULTS = {name: key.default for name, key in TRAINING_KEYS.items()}
+
+
+def training_options(
+    given: dict[Any, Any], folder: Path, *, validated: bool, keeps_folds: bool
+) -> dict[str, Any]:
+    """Checked, and with the defaults filled in."""
+    options = TRAINING_DEFAULTS | arguments(given, TRAINING_KEYS, ("training",), folder)
+    policy: dict[str, Any] = {f.name: options.get(f.name, ()) for f in dataclasses.fields(Policy)}
+    with blaming(("training",)):
+        check_policy(Policy(**policy), validated)
+        ok = re.fullmatch(r"auto|cpu|cuda(:\d+)?", options["device"])
+        require(ok, "device", options["device"], "auto, cpu, cuda or cuda:N")
+        for key in ("save_every", "tensorboard") if keeps_folds else ():
+            require(not options[key], key, options[key], "left out when the folds are the model")
+    return options
