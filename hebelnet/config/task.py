@@ -55,14 +55,15 @@ def settle_task(
 
 def _wants_labels(config: DataConfig, output: OutputLayer | None) -> bool:
     """Several columns for one softmax, or any for a logistic layer, may hold probabilities."""
-    if output is None:
+    if output is None or isinstance(output, MultitaskTopLayer):
         return config.task == "classification"
     return isinstance(output, SoftmaxLayer) and len(as_names(config.target)) == 1
 
 
 def _tasks_of(output: OutputLayer) -> tuple[Task, ...]:
     if isinstance(output, MultitaskTopLayer):
-        return ("multitask",)
+        classifies = all("classification" in _tasks_of(head) for head in output.heads)
+        return ("multitask", "classification") if classifies else ("multitask",)
     if isinstance(output, LogisticLayer):
         return "classification", "multilabel"
     if isinstance(output, Labels):

@@ -319,6 +319,17 @@ def test_the_task_is_inferred_or_stated(cli, data, task, each):
     assert (found.task, "".join(own[0] for own in found.tasks.values())) == (task, each)
 
 
+def test_the_written_config_of_a_run_that_classifies_several_targets_runs_alike(cli):
+    save("train.csv", TRAIN | {"size": [0.5, 1.5] * 100})
+    Path("c.yaml").write_text(
+        "data: {train: train.csv, target: [city, size], task: classification}\n"
+        "training: {epochs: 1}"
+    )
+    for config, out in ("c.yaml", "a"), ("a/config.yaml", "b"):
+        assert cli(train, config, "--out", out, "--device", "cpu").code == 0
+    assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"))
+
+
 def test_groups_stay_together_and_are_no_input(cli):
     found = splits("target: churn, group: city, validation: 0.3")
     training, held = (set(p.read_groups(0, len(p))) for p in (found.train, found.validation))
