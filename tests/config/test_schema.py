@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from hebelnet.config.convert import convert, plain
 from hebelnet.config.overrides import apply_override
-from hebelnet.config.schema import TRAINING_DEFAULTS, Draft
+from hebelnet.config.schema import Draft
 from hebelnet.config.signatures import parameters_of
+from hebelnet.config.training_keys import TRAINING_DEFAULTS
 from hebelnet.config.tree import parse_tree
 from hebelnet.errors import InputError
 from hebelnet.layers import Dropout, HiddenLayer, Layer
@@ -120,6 +121,11 @@ def test_an_error_in_an_override_names_the_argument():
 def test_a_misspelt_key_under_output_is_found_without_the_data():
     with pytest.raises(InputError, match=r"line 2: output has no key 'los'; did you mean 'loss'"):
         resolve(text="data: {dataset: mnist}\noutput: {los: huber}")
+
+
+def test_a_stray_type_beside_output_is_named():
+    with pytest.raises(InputError, match="line 2: the config has no key 'type'"):
+        resolve(text="data: {dataset: mnist}\ntype: regression\noutput: {loss: huber}")
 
 
 def test_patience_needs_validation():

@@ -122,12 +122,24 @@ def test_a_spreadsheets_formats_for_money_and_percentages(tmp_path, cells, expec
     assert y["y"].tolist() == expected
 
 
+def test_a_raised_digit_does_not_join_its_number(read):
+    with pytest.raises(InputError, match=r"line 3.*'12¹' is not a number"):
+        read("n\n11\n12¹\n13\n")
+
+
 def test_an_ambiguous_date_names_the_key_that_settles_it(read):
     text = "day\n01/02/2024\n03/02/2024\n10/04/2024\n"
     with pytest.raises(InputError, match=r"day first or month first.*data\.date_format"):
         read(text)
     for stated in "%d/%m/%Y", "day first":
         assert read(text, date_format=stated) == read("day\n2024-02-01\n2024-02-03\n2024-04-10\n")
+
+
+@pytest.mark.parametrize("title", ["", "Scores,,\n"])
+def test_a_column_without_a_name_does_not_make_a_title_of_the_header(tmp_path, title):
+    (tmp_path / "t.csv").write_text(title + "name,score,\nAnn,5,\nBob,7,late\nCy,6,\n")
+    x = everything(FileProvider(tmp_path / "t.csv")).x
+    assert (x.columns, len(x)) == (["name", "score", "Unnamed: 2"], 3)
 
 
 def test_without_a_header_the_columns_are_numbered(read):
