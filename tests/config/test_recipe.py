@@ -17,7 +17,7 @@ from hebelnet.config.schema import Draft
 from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.layers import Dropout, PiecewiseLinearEmbedding
 from hebelnet.optimizers import SGD
-from tests.backends.cuda.test_compile import PaperGpu, compile_all, train_on_paper
+from tests.backends.cuda.paper import PaperGpu, compile_all, train_on_paper
 from tests.gradients import check_gradients, weights_of
 
 

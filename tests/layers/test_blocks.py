@@ -23,7 +23,7 @@ from hebelnet.layers import (
     SoftmaxLayer,
 )
 from hebelnet.optimizers import SGD, Linear
-from tests.backends.cuda.test_compile import PaperGpu, compile_all, train_on_paper
+from tests.backends.cuda.paper import PaperGpu, compile_all, train_on_paper
 from tests.gradients import check_gradients, check_matches_cpu, weights_of
 
 X = np.random.default_rng(0).standard_normal((13, 5))

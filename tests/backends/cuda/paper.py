@@ -1,9 +1,12 @@
-"""Planning kernels with no GPU, and steering the plan."""
+"""Planning and compiling kernels with no GPU, and steering the plan."""
 
 import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 import hebelnet as hn
 from hebelnet.backends import devices
@@ -75,3 +78,14 @@ def prefer(tile, monkeypatch):
         return tile if suited else choose(choices, *rest)
 
     monkeypatch.setattr(tiles, "choose", chosen)
+
+
+def compile_all(gpu):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    from hebelnet.backends.cuda.compiler import compile_source
+
+    sources = {launch.source for launch in gpu.launches}
+    assert sources
+    with ThreadPoolExecutor(2) as pool:
+        for cubin in pool.map(compile_source, sources, itertools.repeat(gpu.capability)):
+            assert cubin.startswith(b"\x7fELF")

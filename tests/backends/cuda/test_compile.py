@@ -2,7 +2,6 @@
 
 import itertools
 import struct
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,20 +18,9 @@ from hebelnet.layers import (
 )
 from hebelnet.layers.activations import ACTIVATIONS
 from hebelnet.optimizers import SGD, AdamW
-from tests.backends.cuda.paper import PaperGpu, prefer, train_on_paper
+from tests.backends.cuda.paper import PaperGpu, compile_all, prefer, train_on_paper
 
 PRECISIONS = ("fp32", "tf32", "bf16")
-
-
-def compile_all(gpu):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    from hebelnet.backends.cuda.compiler import compile_source
-
-    sources = {launch.source for launch in gpu.launches}
-    assert sources
-    with ThreadPoolExecutor(2) as pool:
-        for cubin in pool.map(compile_source, sources, itertools.repeat(gpu.capability)):
-            assert cubin.startswith(b"\x7fELF")
 
 
 def test_a_step_is_two_launches_for_each_layer(monkeypatch):
