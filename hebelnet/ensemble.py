@@ -21,6 +21,7 @@ from hebelnet.registry import anew
 from hebelnet.sharing import build_together
 
 MEMBERS = 16
+_FIRST_MEMBERS = "layers", "seed", "preprocessing", "target_names", "steps_trained"
 
 
 class Ensemble(NeuralNet):
@@ -53,9 +54,14 @@ class Ensemble(NeuralNet):
 
     def __getattr__(self, name: str) -> Any:
         """What describes the ensemble as a whole is read from its first member."""
-        if name not in ("layers", "seed", "preprocessing", "target_names", "steps_trained"):
+        if name not in _FIRST_MEMBERS:
             raise AttributeError(f"an Ensemble has no {name!r}; see its members")
         return getattr(self.members[0], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIRST_MEMBERS:
+            raise AttributeError(f"an Ensemble has no {name!r} of its own; set it on its members")
+        super().__setattr__(name, value)
 
     def build(self, data: Provider) -> None:
         build_together(self.members, [data] * len(self.members))

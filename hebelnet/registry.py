@@ -29,7 +29,7 @@ class Registered:
     name, and `name=""` keeps a base class out of the registry.
     """
 
-    family: ClassVar[str]
+    _family: ClassVar[str]
     type_name: ClassVar[str]
     _call: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -39,10 +39,10 @@ class Registered:
             name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", words).lower()
         cls.type_name = name
         if name and cls._is_built_in():
-            _BUILT_IN.setdefault(cls.family, {})[name] = cls
+            _BUILT_IN.setdefault(cls._family, {})[name] = cls
         elif name:
-            _PLUGINS.setdefault(cls.family, {})[name] = cls
-            _BY_MODULE[cls.family, name, cls.__module__] = cls
+            _PLUGINS.setdefault(cls._family, {})[name] = cls
+            _BY_MODULE[cls._family, name, cls.__module__] = cls
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -64,14 +64,14 @@ class Registered:
     @classmethod
     def known_types(cls) -> dict[str, type[Self]]:
         """The family's classes by name. A user's class hides a built-in one of the same name."""
-        return _BUILT_IN.get(cls.family, {}) | _PLUGINS.get(cls.family, {})
+        return _BUILT_IN.get(cls._family, {}) | _PLUGINS.get(cls._family, {})
 
     @classmethod
     def find_type(cls, name: str) -> type[Self]:
         known = cls.known_types()
         if name not in known:
             hint = suggestion(name, known) or "; for one of your own, pass --plugin MODULE"
-            message = f"unknown {cls.family} type {name!r} (known: {', '.join(sorted(known))})"
+            message = f"unknown {cls._family} type {name!r} (known: {', '.join(sorted(known))})"
             raise SettingError(message + hint, "type")
         return known[name]
 
@@ -95,7 +95,7 @@ class Registered:
 def describe(value: Any) -> Any:
     """Plain data from which `create` makes `value` again."""
     if isinstance(value, Registered):
-        spec = {"family": type(value).family, "type": type(value).type_name}
+        spec = {"family": value._family, "type": type(value).type_name}
         if not value._is_built_in():
             if not value.type_name:
                 raise InputError(f"{type(value).__name__} cannot be saved without a name")

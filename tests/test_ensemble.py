@@ -170,3 +170,8 @@ def test_refusals():
     ]:
         with pytest.raises(hn.InputError, match=words):
             call()
+
+
+def test_a_members_setting_cannot_be_set_on_the_ensemble():
+    with pytest.raises(AttributeError, match="set it on its members"):
+        hn.Ensemble(classifier(), 2).preprocessing = Preprocessing("standard")

@@ -25,10 +25,14 @@ class Driver(NamedTuple):
     cuda_major: int
 
 
-def choose_device(device: str, precision: str = "fp32") -> str:
-    """ "cpu" or "cuda:N" for a user's request. The choice that "auto" makes is logged."""
+def require_device(device: str) -> None:
     valid = isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", device)
     require(valid, "device", device, "auto, cpu, cuda or cuda:N")
+
+
+def choose_device(device: str, precision: str = "fp32") -> str:
+    """ "cpu" or "cuda:N" for a user's request. The choice that "auto" makes is logged."""
+    require_device(device)
     require_choice("precision", precision, PRECISIONS)
     if device == "cpu":
         return device

@@ -199,7 +199,7 @@ def kind_of(hint: Any) -> str:
 
 def _expected(hint: Any) -> str:
     if is_class(hint, Registered):
-        return f"a mapping with the {hint.family}'s type"
+        return f"a mapping with the {hint._family}'s type"
     if get_origin(hint) is typing.Literal:
         return "one of " * (len(get_args(hint)) > 1) + ", ".join(map(str, get_args(hint)))
     return "null" if hint is type(None) else SCALARS.get(hint, f"a {kind_of(hint)}")

@@ -1,10 +1,10 @@
 """The `training:` section: the arguments of `train`, but for those that the command supplies."""
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
+from hebelnet.backends.devices import require_device
 from hebelnet.config.convert import arguments, blaming
 from hebelnet.config.signatures import parameters_of
 from hebelnet.errors import require
@@ -24,8 +24,7 @@ def training_options(
     policy: dict[str, Any] = {f.name: options.get(f.name, ()) for f in dataclasses.fields(Policy)}
     with blaming(("training",)):
         check_policy(Policy(**policy), validated)
-        ok = re.fullmatch(r"auto|cpu|cuda(:\d+)?", options["device"])
-        require(ok, "device", options["device"], "auto, cpu, cuda or cuda:N")
+        require_device(options["device"])
         for key in ("save_every", "tensorboard") if keeps_folds else ():
             require(not options[key], key, options[key], "left out when the folds are the model")
     return options

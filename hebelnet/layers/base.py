@@ -53,7 +53,7 @@ class Layer(Registered, ABC, name=""):
     Parameters and inner layers are found among the attributes, also in lists and dicts.
     """
 
-    family = "layer"
+    _family = "layer"
 
     lazy: ClassVar[bool] = False
     """A promise to touch arrays only through `ctx.ops`, `Product`, `RowSum`, slices and `.mT`.

@@ -22,7 +22,7 @@ class Optimizer(Registered, ABC, name=""):
     exempt. `clip_norm` scales the loss's gradient down to that global norm where it is longer.
     """
 
-    family = "optimizer"
+    _family = "optimizer"
 
     slots: tuple[str, ...] = ()
     """Names of the arrays, one value per weight, that the rule keeps. They start at zero."""

@@ -25,7 +25,7 @@ class Clock(NamedTuple):
 class Schedule(Registered, ABC, name=""):
     """`per` is the unit of time t, which counts from 0: the value changes each step or epoch."""
 
-    family = "schedule"
+    _family = "schedule"
     per: Per = "step"
 
     def __init__(self, per: Per = "step") -> None:

@@ -19,6 +19,8 @@ from hebelnet.optimizers import Optimizer, Schedule
 
 MODULES = "data", "export", "layers", "linalg", "optimizers", "report", "selection", "sklearn"
 BASES = Layer, Optimizer, Provider, Schedule
+HANDED_OUT = "Context", "CrossValidation", "Epoch", "History", "Search", "Trial"
+INTERNAL = "Context.key", "Trial.point"
 OPS = "dot", "evaluate", "map", "sum_rows", "zeros"
 COMMANDS = "train", "eval", "predict", "export"
 
@@ -30,13 +32,15 @@ def arguments(function):
 
 
 def class_lines(name, cls):
-    yield name + (arguments(cls.__init__) if inspect.isfunction(cls.__init__) else "")
+    made_by_users = inspect.isfunction(cls.__init__) and cls.__name__ not in HANDED_OUT
+    yield name + (arguments(cls.__init__) if made_by_users else "")
     if cls is Preprocessing or (issubclass(cls, BASES) and cls not in BASES):
         return  # All that these promise beyond their constructor is their base's interface.
     inherited = ("fit", "get_params", "set_params", "score") * hasattr(cls, "fit")
-    for key in sorted({*vars(cls), *inherited}):
-        if not re.fullmatch(r"_.*|set_\w+_request", key):  # scikit-learn adds those
-            member = getattr(cls, key)
+    for key in sorted({*vars(cls), *getattr(cls, "__dataclass_fields__", ()), *inherited}):
+        hidden = re.fullmatch(r"_.*|set_\w+_request", key)  # scikit-learn adds the latter
+        if not hidden and f"{cls.__name__}.{key}" not in INTERNAL:
+            member = getattr(cls, key, None)
             yield f"{name}.{key}" + (arguments(member) if inspect.isfunction(member) else "")
 
 
@@ -62,6 +66,7 @@ def config_lines():
 
 
 def command_lines():
+    yield f"python -m {importlib.import_module('hebelnet.cli.schema').__name__}"
     for command in COMMANDS:
         line = [sys.executable, "-m", f"hebelnet.cli.{command}", "--help"]
         options = subprocess.check_output(line, text=True).partition("Options:")[2]

@@ -59,7 +59,7 @@ def types(family: Any) -> Iterator[Entry]:
             if key in keys and keys[key].default is REQUIRED and not keys[key].required:
                 keys[key] = keys[key]._replace(default=default)
         summary = re.split(r"(?<!:)\n\n", inspect.cleandoc(cls.__doc__ or ""))[0]
-        yield Entry(name, keys, " ".join(summary.split()), family.family, cls)
+        yield Entry(name, keys, " ".join(summary.split()), family._family, cls)
 
 
 def _within(name: str, hint: Any) -> Iterator[Entry]:

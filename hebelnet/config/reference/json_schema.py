@@ -44,7 +44,7 @@ def _family(family: Any) -> dict[str, Schema]:
         cases.append({"if": {"required": ["type"]}, "else": _any_of([*map(_link, definitions)])})
     names = {"enum": [e.name for e in entries], "enumDescriptions": [e.summary for e in entries]}
     whole = {"type": "object", "properties": {"type": names}, "required": ["type"] * strict}
-    return {family.family: whole | {"allOf": cases}} | definitions
+    return {family._family: whole | {"allOf": cases}} | definitions
 
 
 def _mapping(entry: Entry, strict: bool = True) -> Schema:
@@ -76,7 +76,7 @@ def _single(hint: Any, section: str) -> Schema:
     if kind_of(hint) == "scalar":
         return {"type": SCALARS.get(hint, "null")}
     if is_class(hint, Registered):
-        return _link(hint.family)
+        return _link(hint._family)
     if is_class(hint, BaseModel) and section:
         return _link(section)
     if kind_of(hint) == "mapping":
