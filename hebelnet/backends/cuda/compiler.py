@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +18,7 @@ from hebelnet.files import replacing
 # Division and square roots may be off by two units in the last place; denormals count as zero.
 OPTIONS = ("--std=c++17", "--prec-div=false", "--prec-sqrt=false", "--ftz=true")
 log = logging.getLogger("hebelnet")
+_unannounced = threading.Lock()  # the first thread that compiles takes it for good
 
 
 def cubins(sources: Sequence[str], capability: int) -> list[bytes]:
@@ -55,6 +57,8 @@ def _cached(source: str, capability: int) -> bytes:
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
+    if _unannounced.acquire(blocking=False):
+        log.info("compiling GPU kernels, which later runs will find in %s", path.parent)
     cubin = compile_source(source, capability)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -109,7 +109,9 @@ def test_every_activation_in_one_net(engine):
 @pytest.mark.parametrize("size", [3, 40, 131])
 def test_a_stack_trains_as_its_members_do_on_the_cpu(size, engine):
     def trained(members, **options):
-        nets = [hn.NeuralNet([HiddenLayer(70, "tanh", m / 99), SoftmaxLayer()], m) for m in members]
+        nets = [
+            hn.NeuralNet([HiddenLayer(70, "tanh", m % 40 / 99), SoftmaxLayer()], m) for m in members
+        ]
         data = [rows(150 + 9 * m, 11, 48) for m in members]
         hn.train(nets, data, [SGD(0.01 * (1 + m % 3), 0.9) for m in members], 2, **options)
         return map(weights_of, nets)
