@@ -83,7 +83,7 @@ def folder(tmp_path, monkeypatch, put_mnist):  # noqa: F811
     monkeypatch.setenv("HEBELNET_PYTHON", sys.executable)
     for path in Path(sys.executable).parent, ROOT / "bin":
         monkeypatch.setenv("PATH", str(path), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setattr(registry, "_PLUGINS", {})
     return tmp_path
 
