@@ -41,7 +41,8 @@ class Tile(NamedTuple):
     def microseconds(self, depth_bytes: int, precision: str) -> float:
         """What a block takes: to start, to load and multiply, to meet, and to apply a formula.
 
-        The rates are a least-squares fit to timings of the tiles on an H100.
+        The rates are a least-squares fit to timings of the tiles on an H100, but for that of groups
+        in tf32, which is an estimate.
         """
         area, edge = self.rows * self.columns, self.rows + self.columns
         multiplying = area / (GROUP_AREA if self.by_groups else WARP_AREA)[precision]

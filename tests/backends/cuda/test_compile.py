@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 
+from hebelnet.backends import Product
 from hebelnet.backends.cuda import tiles, waves
 from hebelnet.backends.cuda.ops import CudaOps
 from hebelnet.layers import (
@@ -41,6 +42,33 @@ def test_a_large_stack_runs_as_two_halves(size, shares):
     lanes = waves.lanes([launch], steps=2, size=size, processors=132)
     assert [[own.blocks // 4 for own in lane] for lane in lanes] == [[n, n] for n in shares]
     assert struct.unpack_from("ii", lanes[-1][1].data) == (1, size - shares[-1])
+
+
+@pytest.mark.parametrize(
+    ("tile", "precision", "layouts"),
+    [
+        *((tile, "bf16", 4) for tile in tiles.GROUP_TILES),
+        *((tile, "tf32", 2) for tile in tiles.GROUP_TILES),
+        *((tile, "tf32", 1) for tile in tiles.TURNED_TILES),
+    ],
+    ids=str,
+)
+def test_a_group_tile_is_on_offer_in_its_layouts(tile, precision, layouts, monkeypatch):
+    """Otherwise `prefer` would fall back on another, and the tile's tests would pass without it."""
+    prefer(tile, monkeypatch)
+    gpu, x = PaperGpu(90), np.zeros((1, 16, 1024), np.float32)
+    for a, b in itertools.product((x, x.mT.copy().mT), (x.mT, x.mT.copy())):
+        CudaOps(gpu, precision).dot(a, b)
+    wanted = f"Tile<{', '.join(str(int(n)) for n in tile[:4])}, "
+    sources = [own.source for own in gpu.launches if "ByGroups" in own.source]
+    assert sum(wanted in s and f", {tile.turned:d}>, Layout" in s for s in sources) == layouts
+
+
+def test_a_formula_writes_over_the_product_that_cublas_stored():
+    gpu, stored = PaperGpu(90), []
+    gpu.cublas.multiply = lambda a, b, z, precision: stored.append(z.address)
+    x = np.zeros((1, 1024, 2048), np.float32)
+    assert [gpu.address(CudaOps(gpu, "tf32").map(np.tanh, Product(x, x.mT)))] == stored
 
 
 @pytest.mark.slow
