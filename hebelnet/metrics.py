@@ -61,3 +61,8 @@ def r2(predicted: np.ndarray, true: np.ndarray, w: np.ndarray) -> float | None:
 def metric_of(name: str) -> str:
     """The name of a score without its task's: "error" for "sex.error"."""
     return name.rpartition(".")[2]
+
+
+def cost_sign(name: str) -> int:
+    """Times this, a lower score of that name is a better one."""
+    return -1 if metric_of(name) in HIGHER_IS_BETTER else 1

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.errors import is_number
-from hebelnet.metrics import HIGHER_IS_BETTER, metric_of
+from hebelnet.metrics import cost_sign
 from hebelnet.report.chart import Axis, Chart, spread_out
 from hebelnet.report.curves import title_of
 from hebelnet.report.markup import Html, card, is_share, label, metric, number, section, table, tag
@@ -21,7 +21,7 @@ def search_section(name: str, trials: Sequence[Trial]) -> Html:
     done = [trial for trial in trials if trial["score"] is not None]
     if not done:
         return Html()
-    sign = -1 if metric_of(name) in HIGHER_IS_BETTER else 1
+    sign = cost_sign(name)
     numbers, scores = (np.array([trial[key] for trial in done]) for key in ("number", "score"))
     ranked = np.argsort(sign * scores, kind="stable")
     # A few hopeless trials must not flatten the rest: they are drawn at the edge.

@@ -11,7 +11,7 @@ import numpy as np
 
 from hebelnet.errors import InputError
 from hebelnet.files import replacing
-from hebelnet.metrics import HIGHER_IS_BETTER, metric_of
+from hebelnet.metrics import cost_sign
 from hebelnet.selection.space import Point, Space, values_at
 
 
@@ -47,8 +47,7 @@ class Trials:
 
     def cost(self, trial: Trial) -> float:
         """Lower is better. A failure is the worst, so that the sampler keeps away from its like."""
-        sign = -1 if metric_of(self.metric) in HIGHER_IS_BETTER else 1
-        return math.inf if trial.score is None else sign * trial.score
+        return math.inf if trial.score is None else cost_sign(self.metric) * trial.score
 
     def ranked(self) -> list[Trial]:
         return sorted(self.all, key=self.cost)

@@ -12,6 +12,7 @@ from hebelnet.backends.arrays import on_gpu
 from hebelnet.encoded import EncodedData
 from hebelnet.errors import InputError
 
+ALWAYS_RESIDENT_BYTES = 1 << 25  # for less, the free memory is not even looked up
 HOST_RESIDENT_BYTES = 1 << 30  # more than this is not copied from a disk into host memory
 LOAD_BYTES = 1 << 23  # encoded at a time
 
@@ -86,7 +87,7 @@ def should_stream(data: Sequence[EncodedData], ops: Ops) -> bool:
         return forced
     distinct, _ = deduplicated(data)
     needed = sum(len(own) * own.row_bytes for own in distinct)
-    if needed < 4 * LOAD_BYTES:
+    if needed < ALWAYS_RESIDENT_BYTES:
         return False
     if ops.device == "cpu" and not all(own.provider.in_memory for own in distinct):
         return needed > min(HOST_RESIDENT_BYTES, ops.free_bytes() // 2)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from hebelnet.errors import DivergedError
-from hebelnet.metrics import HIGHER_IS_BETTER, average, metric_of
+from hebelnet.metrics import average, cost_sign
 from hebelnet.model import NeuralNet
 
 Row = dict[str, float | None]
@@ -44,11 +44,10 @@ class History:
 
     def _improves(self, monitor: str) -> bool:
         """Whether the last epoch beats the best one before it, or that one has no score."""
-        sign = -1 if metric_of(monitor) in HIGHER_IS_BETTER else 1
 
         def cost(epoch: int) -> float:
             value = self.rows[epoch - 1].get(f"val_{monitor}")
-            return math.inf if value is None else sign * value
+            return math.inf if value is None else cost_sign(monitor) * value
 
         best = cost(self.best_epoch) if self.best_epoch else math.inf
         return cost(len(self)) < best or not best < math.inf

@@ -82,7 +82,7 @@ def test_in_order_a_streamed_run_equals_a_resident_one(device, monkeypatch):
 
 def test_rows_that_do_not_fit_are_streamed_unasked(monkeypatch, caplog):
     caplog.set_level("INFO", "hebelnet")
-    monkeypatch.setattr(feed, "LOAD_BYTES", 100)
+    monkeypatch.setattr(feed, "ALWAYS_RESIDENT_BYTES", 400)
     monkeypatch.setattr(NumpyOps, "free_bytes", lambda self: 1000)
     assert sorted(rows_seen(Counting(100, 10), 1)[0]) == list(range(100))
     assert "streaming" in caplog.text

@@ -111,7 +111,7 @@ class Fusion:
     def _flush(self) -> None:
         queue, self.queue = self.queue, []
         if queue:
-            self.gpu.launch(waves.launches(queue, repeated=bool(self.memory.tables)))
+            self.gpu.launch(waves.launches(queue, repeated=self.memory.is_stepping))
 
     def _can_fuse(self, x: Product | RowSum, out: Sequence[Array]) -> bool:
         # An update is bound by memory, and in our own kernel hides behind other blocks' products.

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -50,13 +51,18 @@ class Gpu:
         self.is_hopper = self.capability == 90
         self.cache_bytes: int = card["l2CacheSize"]
         self.stream = _stream(index, threading.get_ident())
-        with self.device:
-            self.side_stream = cupy.cuda.Stream(non_blocking=True)
+        self.senders: dict[int, Sender] = defaultdict(functools.partial(Sender, self.device))
         self.graph_pool: Any = None
 
     @functools.cached_property
+    def side_stream(self) -> Any:
+        with self.device:
+            return cupy.cuda.Stream(non_blocking=True)
+
+    @property
     def sender(self) -> Sender:
-        return Sender(self.device)
+        """The calling thread's own."""
+        return self.senders[threading.get_ident()]
 
     @property
     def cublas(self) -> "Cublas":

@@ -31,7 +31,7 @@ class Job(NamedTuple):
     microseconds: float = LATENCY  # for one block, roughly
     in_place: Sequence[int] = ()  # of the writes, those that it could hold in registers
     registers: int = 0  # what that would take of each thread's
-    alone: "Job | None" = None  # a quicker form, for a launch that it has to itself
+    alone: Callable[[], "Job"] | None = None  # a quicker form, for a launch that it has to itself
 
     cuts: Callable[[int], Iterable["Job"]] | None = None
     """All the ways to cut the same work into blocks that have so many bytes of shared memory."""

@@ -27,6 +27,10 @@ class Memory:
         self.twinned: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self.tables: dict[int, tuple[int, int]] = {}  # by owner: steps, and the stride between them
 
+    @property
+    def is_stepping(self) -> bool:
+        return bool(self.tables)
+
     @contextmanager
     def stepping(self, tables: Sequence[Array], steps: int) -> Iterator[None]:
         """In this context, views of these tables' first rows move on through them step by step."""

@@ -60,7 +60,7 @@ def product_job(
     by_engine = gpu.is_hopper and best.block_bytes(depth_bytes) > ENGINE_BYTES
     job, deeper = cut(best, by_engine), best.fitted(depth_bytes, gpu.most_shared_bytes)
     if job.blocks <= gpu.processors and best.split == 1 and deeper != best:
-        job = job._replace(alone=cut(deeper, by_engine))  # with a multiprocessor for each block
+        job = job._replace(alone=lambda: cut(deeper, by_engine))  # a multiprocessor for each block
     # The resident engine has all of a sum under way at once, and there the threads are quicker.
     return job._replace(cuts=lambda room: map(cut, usable(room)))
 

@@ -130,8 +130,8 @@ def _has_room(jobs: Sequence[Job]) -> bool:
 
 
 def _merged(jobs: Sequence[Job], backwards: bool) -> Launch:
-    if len(jobs) == 1:
-        jobs = [jobs[0].alone or jobs[0]]
+    if len(jobs) == 1 and jobs[0].alone:
+        jobs = [jobs[0].alone()]
     jobs = sorted(jobs, key=lambda job: -job.cluster)  # so that each starts at a whole cluster
     cluster, models = jobs[0].cluster, math.gcd(*(job.shape[0] for job in jobs))
     # A model's blocks of all the jobs run side by side, since they read much the same.
