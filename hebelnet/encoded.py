@@ -15,8 +15,7 @@ from hebelnet.data.subset import Subset
 from hebelnet.errors import InputError, listing
 from hebelnet.layers.output import OutputLayer, Targets
 
-BLOCK_BYTES = 1 << 20
-SAMPLE_ROWS = 1024
+SAMPLE_ROWS, SAMPLE_BLOCK_BYTES = 1024, 1 << 24
 
 
 class Encoded(NamedTuple):
@@ -63,7 +62,7 @@ class EncodedData:
     def row_bytes(self) -> int:
         return 4 * sum(self.widths)
 
-    def blocks(self, size: int = BLOCK_BYTES) -> list[tuple[int, int]]:
+    def blocks(self, size: int) -> list[tuple[int, int]]:
         """Ranges of rows whose inputs take about `size` bytes."""
         return self.provider.blocks(max(1, size // (4 * self.preprocessing.width)))
 
@@ -72,7 +71,7 @@ class EncodedData:
         rng, chosen = np.random.default_rng(seed), np.zeros(len(self), bool)
         chosen[rng.choice(len(self), min(len(self), SAMPLE_ROWS), replace=False)] = True
         some = replace(self, provider=Subset(self.provider, chosen))
-        parts = [some.read(*block) for block in some.blocks(16 * BLOCK_BYTES)]
+        parts = [some.read(*block) for block in some.blocks(SAMPLE_BLOCK_BYTES)]
         columns = [np.concatenate([as_host_array(a) for a in c]) for c in zip(*parts, strict=True)]
         order = rng.permutation(len(some))
         return Encoded(*(column[order] for column in columns))

@@ -21,6 +21,7 @@ class Ops(ABC):
     reason = ""  # for that engine, once `repeat` has chosen one
     dtype: type[np.floating[Any]]
     flops: float  # per second, to an order of magnitude: it sizes the stretches between reports
+    loaders = 1  # how many threads it takes to keep the device in rows
 
     # For layers
 
@@ -90,7 +91,7 @@ class Ops(ABC):
         """out[...] = values, from either device."""
 
     def send(self, out: Array, values: Array) -> None:
-        """`assign` to contiguous rows, from a second thread, while other work goes on."""
+        """`assign` to contiguous rows, from any thread, while other work goes on."""
         self.assign(out, values)
 
     def await_sent(self) -> None:  # noqa: B027

@@ -29,7 +29,7 @@ class PiecedSource(Source):
         super().__init__()
         self.path, self.name, self.reading = path, str(path), reading
         self.edges = [0]
-        self._lock = threading.Lock()  # training reads from a second thread
+        self._lock = threading.Lock()  # training reads from other threads
         self._spooled: pa.ipc.RecordBatchFileReader | None = None
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """The interface between a model and its data."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,13 +15,14 @@ UNNAMED_TARGET = "target"
 MAX_BLOCK_BYTES = 1 << 25
 SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 22
 Name = str | int
+_reading = threading.RLock()  # so that a provider need not be safe for threads
 
 
 class Provider(ABC):
     """Rows that can be read by range. Batching, shuffling and the device are not its concern.
 
     Training keeps all rows on the device if they fit, and else reads them again each epoch, block
-    by block, from a second thread. `stream` forces one or the other.
+    by block, from other threads, but never from two at once. `stream` forces one or the other.
     """
 
     batch_size: int = 100
@@ -38,7 +40,8 @@ class Provider(ABC):
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
         """(x, y) or (x, y, weights) for the rows start to stop - 1; the same on every call.
 
-        y is an array, a dict of arrays by target name, or None.
+        y is an array, a dict of arrays by target name, or None. A later call must not overwrite
+        the arrays, which may still be in use.
         """
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
@@ -73,7 +76,8 @@ class Rows(NamedTuple):
 
 
 def read_rows(provider: Provider, start: int, stop: int) -> Rows:
-    x, y, weights = (*provider.read(start, stop), None)[:3]
+    with _reading:
+        x, y, weights = (*provider.read(start, stop), None)[:3]
     named = {} if y is None else y if isinstance(y, Mapping) else {UNNAMED_TARGET: y}
     targets = {str(name): as_host_array(values) for name, values in named.items()}
     weights = np.ones(stop - start) if weights is None else _checked_weights(weights, start)

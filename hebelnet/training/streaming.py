@@ -1,7 +1,7 @@
 """Training on more rows than the device holds.
 
 Each epoch puts the data's blocks in a random order and cuts that sequence into chunks. The device
-holds two chunks: it trains on one, shuffling its rows, while a second thread fills the other.
+holds two chunks: it trains on one, shuffling its rows, while loader threads fill the other.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from hebelnet.errors import InputError
 from hebelnet.training.feed import Feed, Span, allocate, deduplicated
 
 CHUNK_BYTES = 1 << 28
+BLOCK_BYTES = 1 << 22  # smaller blocks mix the rows better, but each takes its time in Python
+LOADING_BYTES = 1 << 26  # fewer loaders work on blocks so large that they would hold more together
 Place = tuple[int, int]  # epoch, chunk
 
 
@@ -24,7 +26,7 @@ class StreamedFeed(Feed):
         if len(deduplicated(data)[0]) > 1:
             raise InputError("models trained together on streamed data must share one provider")
         self.data, self.ops, self.seed, self.epochs = data[0], ops, seed, epochs
-        self.blocks = self.data.blocks()
+        self.blocks = np.array(self.data.blocks(BLOCK_BYTES))
         self.steps = int(self.steps_per_epoch[0])
         fitting = CHUNK_BYTES // (self.data.row_bytes * self.batch_size)
         self.chunks = -(-self.steps // max(1, fitting))
@@ -33,8 +35,10 @@ class StreamedFeed(Feed):
         self.chunk_rows = self.chunk_steps * self.batch_size
         self.arrays = allocate(ops, 2 * self.chunk_rows, self.data.widths)
         self.x, self.targets, self.weights = self.arrays
-        self.loader = ThreadPoolExecutor(1, "hebelnet-loader")
-        self.loads: dict[Place, Future[None]] = {}
+        largest = int(np.diff(self.blocks).max()) * self.data.row_bytes
+        self.loaders = min(ops.loaders, max(1, LOADING_BYTES // largest))
+        self.pool = ThreadPoolExecutor(self.loaders, "hebelnet-loader")
+        self.loads: dict[Place, list[Future[None]]] = {}
         self.closed = False
 
     def span_lengths(self) -> set[int]:
@@ -44,11 +48,12 @@ class StreamedFeed(Feed):
         chunk = step // self.chunk_steps
         now, following = (epoch, chunk), divmod(epoch * self.chunks + chunk + 1, self.chunks)
         self.loads = {
-            place: self.loads.get(place) or self.loader.submit(self._load, place)
+            place: self.loads.get(place) or self._start_loading(place)
             for place in (now, following)
             if place[0] < self.epochs
         }
-        self.loads[now].result()
+        for load in self.loads[now]:
+            load.result()
         rows = min(self.chunk_rows, len(self.data) - chunk * self.chunk_rows)
         each = np.ones_like(self.rows)
         steps = -(-rows // self.batch_size)
@@ -56,26 +61,34 @@ class StreamedFeed(Feed):
 
     def close(self) -> None:
         self.closed = True
-        self.loader.shutdown(cancel_futures=True)
+        self.pool.shutdown(cancel_futures=True)
 
     def _first_row(self, place: Place) -> int:
         return (place[0] * self.chunks + place[1]) % 2 * self.chunk_rows
 
-    def _load(self, place: Place) -> None:
+    def _start_loading(self, place: Place) -> list[Future[None]]:
+        return [self.pool.submit(self._load, place, share) for share in range(self.loaders)]
+
+    def _load(self, place: Place, share: int) -> None:
+        """One loader's share of a chunk."""
+        try:
+            for start, stop, row in self._pieces(place)[share :: self.loaders].tolist():
+                if self.closed:
+                    return
+                for array, part in zip(self.arrays, self.data.read(start, stop), strict=False):
+                    self.ops.send(array[:, row : row + stop - start], part[None])
+        finally:
+            self.ops.await_sent()
+
+    def _pieces(self, place: Place) -> np.ndarray:
+        """The blocks of a chunk, cut off at its ends: start, stop and first row on the device."""
         epoch, chunk = place
         order = np.arange(len(self.blocks))
         if self.shuffle[0]:
             np.random.default_rng([*self.seed, epoch]).shuffle(order)
-        blocks = np.array(self.blocks)[order]
-        sizes = blocks[:, 1] - blocks[:, 0]
-        offsets = np.cumsum(sizes) - sizes - chunk * self.chunk_rows  # from this chunk's start
-        for i in np.flatnonzero((offsets + sizes > 0) & (offsets < self.chunk_rows)):
-            if self.closed:
-                return
-            start, offset = int(blocks[i, 0]), int(offsets[i])
-            skip, end = max(0, -offset), min(int(sizes[i]), self.chunk_rows - offset)
-            row = self._first_row(place) + offset + skip
-            parts = self.data.read(start + skip, start + end)
-            for array, part in zip(self.arrays, parts, strict=False):
-                self.ops.send(array[:, row : row + end - skip], part[None])
-        self.ops.await_sent()
+        starts, stops = self.blocks[order].T
+        ends = np.cumsum(stops - starts) - chunk * self.chunk_rows  # from this chunk's start
+        offsets = ends - (stops - starts)
+        first, end = offsets.clip(0, self.chunk_rows), ends.clip(0, self.chunk_rows)
+        pieces = starts + first - offsets, starts + end - offsets, self._first_row(place) + first
+        return np.column_stack(pieces).compress(first < end, axis=0)

@@ -1,6 +1,7 @@
 """Which rows reach the network, from each kind of source, resident or streamed."""
 
 import threading
+import time
 
 import h5py
 import numpy as np
@@ -55,6 +56,7 @@ def rows_seen(data, epochs=2):
 @given(st.integers(1, 70), st.integers(1, 20), st.integers(1, 500), st.booleans(), st.booleans())
 def test_each_row_comes_exactly_once_an_epoch(rows, batch_size, chunk_bytes, shuffle, stream):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(NumpyOps, "loaders", 3)
         patch.setattr(streaming, "CHUNK_BYTES", chunk_bytes)
         patch.setattr(engine, "MAX_LEG", 5)
         patch.setattr(engine, "MAX_BURST", 2)
@@ -78,6 +80,38 @@ def test_in_order_a_streamed_run_equals_a_resident_one(device, monkeypatch):
         losses.append(train(model, data, validation=data, device=device)["val_loss"])
     assert_same_weights(*models, 1e-6)
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_several_loaders_give_the_same_model_as_one(device, monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(streaming, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(NumpyOps, "loaders", 4)
+    several, one = classifier(), classifier()
+    data = DataProvider(*blobs(500), 8, stream=True)
+    train(several, data, device=device)
+    monkeypatch.setattr(streaming, "LOADING_BYTES", 1)
+    train(one, data, device=device)
+    assert_same_weights(several, one)
+
+
+def test_a_provider_is_never_read_by_two_threads_at_once(monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 400)
+    monkeypatch.setattr(NumpyOps, "loaders", 4)
+    inside, company, threads = [], set(), set()
+
+    class Slow(Counting):
+        def read(self, start, stop):
+            inside.append(start)
+            threads.add(threading.get_ident())
+            time.sleep(0.001)
+            company.add(len(inside))
+            inside.pop()
+            return super().read(start, stop)
+
+    data = Slow(100, 10, stream=True)
+    train(hn.NeuralNet([LinearRegressionLayer()]), data, SGD(0.0), validation=data)
+    assert len(threads) > 2
+    assert company == {1}
 
 
 def test_rows_that_do_not_fit_are_streamed_unasked(monkeypatch, caplog):
@@ -106,12 +140,14 @@ def test_other_kinds_of_array_give_the_same_model(kind, stream, tmp_path):
         assert model.evaluate(x, y) == expected.evaluate(X, Y)
 
 
-def test_an_error_in_the_reading_thread_reaches_the_caller_and_ends_the_thread(monkeypatch):
+def test_an_error_in_a_loader_reaches_the_caller_and_ends_all_loaders(device, monkeypatch):
+    monkeypatch.setattr(NumpyOps, "loaders", 4)
+    monkeypatch.setattr(streaming, "BLOCK_BYTES", 100)
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 400)
     x, y = blobs(200)
     x[150, 2] = np.inf
     with pytest.raises(hn.InputError, match=r"x\[150, 2\] is inf"):
-        train(classifier(), DataProvider(x, y, 8, stream=True))
+        train(classifier(), DataProvider(x, y, 8, stream=True), device=device)
     assert not [t for t in threading.enumerate() if t.name.startswith("hebelnet-loader")]
 
 

@@ -22,6 +22,7 @@ class CudaOps(Fusion, Ops):
     engine = "graph"
     dtype = np.float32
     flops = 5e13
+    loaders = 4
 
     def __init__(self, gpu: "Gpu", precision: str, engine: str = "auto") -> None:
         super().__init__(gpu, precision)
