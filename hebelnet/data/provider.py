@@ -4,6 +4,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class Provider(ABC):
 
     in_memory: bool = False
     """Whether reading all rows at once takes no new memory."""
+
+    _thread_safe = False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -76,7 +79,7 @@ class Rows(NamedTuple):
 
 
 def read_rows(provider: Provider, start: int, stop: int) -> Rows:
-    with _reading:
+    with nullcontext() if provider._thread_safe else _reading:
         x, y, weights = (*provider.read(start, stop), None)[:3]
     named = {} if y is None else y if isinstance(y, Mapping) else {UNNAMED_TARGET: y}
     targets = {str(name): as_host_array(values) for name, values in named.items()}

@@ -17,6 +17,8 @@ class Subset(Provider):
     `read` reads all of the parent's rows from the first to the last that it is asked for.
     """
 
+    _thread_safe = True  # only the parent's reads must take turns
+
     def __init__(self, parent: Provider, chosen: np.ndarray) -> None:
         self.parent, self.chosen = parent, chosen
         self._configure(parent.batch_size, parent.shuffle, parent.stream)

@@ -86,7 +86,12 @@ def test_three_epochs_and_three_more_equal_six(tmp_path, device):
     ],
     ids=["plain", "unvalidated", "streamed", "averaged", "early stopping", "the other options"],
 )
-def test_a_run_interrupted_again_and_again_within_epochs(tmp_path, monkeypatch, number, options):
+def test_a_run_interrupted_again_and_again_within_epochs(
+    tmp_path, monkeypatch, number, options, device
+):
+    if device != "cpu" and options.get("precision") == "fp64":
+        pytest.skip("a GPU has no fp64")
+    options = options | {"device": device}
     monkeypatch.setattr(engine, "MAX_LEG", 2)
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 600)
     whole, handler = run(tmp_path / "whole", **options), signal.getsignal(number)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import hebelnet as hn
 from hebelnet.backends.numpy import NumpyOps
-from hebelnet.data import DataProvider, Provider
+from hebelnet.data import DataProvider, Provider, hold_out
 from hebelnet.layers import Layer, LinearRegressionLayer
 from hebelnet.optimizers import SGD
 from hebelnet.training import engine, feed, streaming
@@ -94,7 +94,8 @@ def test_several_loaders_give_the_same_model_as_one(device, monkeypatch):
     assert_same_weights(several, one)
 
 
-def test_a_provider_is_never_read_by_two_threads_at_once(monkeypatch):
+@pytest.mark.parametrize("split", [False, True])
+def test_a_provider_is_never_read_by_two_threads_at_once(split, monkeypatch):
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 400)
     monkeypatch.setattr(NumpyOps, "loaders", 4)
     inside, company, threads = [], set(), set()
@@ -109,7 +110,8 @@ def test_a_provider_is_never_read_by_two_threads_at_once(monkeypatch):
             return super().read(start, stop)
 
     data = Slow(100, 10, stream=True)
-    train(hn.NeuralNet([LinearRegressionLayer()]), data, SGD(0.0), validation=data)
+    data, held_out = hold_out(data, 0.3) if split else (data, data)
+    train(hn.NeuralNet([LinearRegressionLayer()]), data, SGD(0.0), validation=held_out)
     assert len(threads) > 2
     assert company == {1}
 
