@@ -10,7 +10,7 @@ import numpy as np
 from hebelnet.data.array_files import Openers
 from hebelnet.data.provider import UNNAMED_TARGET, even_blocks
 from hebelnet.data.sequences import checked_lengths, padded
-from hebelnet.errors import InputError, SettingError, listing, suggestion
+from hebelnet.errors import InputError, SettingError, listing, require, suggestion
 
 
 class ArrayRoles:
@@ -52,6 +52,9 @@ class ArrayRoles:
         self.y |= {} if labels is None else {UNNAMED_TARGET: labels}
         self.weights = None if weights is None else self._part("weights", weights)
         self.group = None if group is None else self._part("group", group)
+        named = [*(target or ()), *filter(None, [weights])]
+        distinct = len(set(map(self._place, named))) == len(named)
+        require(distinct, "target", target, "different columns, none of which is the weights")
         for name, part in {**self.y, "weights": self.weights, "group": self.group}.items():
             if not isinstance(part, int | None) and part.shape[0] != len(self):
                 raise InputError(f"{file} has {len(self):,} rows, but {name} has {part.shape[0]:,}")
@@ -80,7 +83,7 @@ class ArrayRoles:
         """Leave out those that number columns, unless the inputs are `width` wide without that."""
         if self.x.shape[1:] != (width,):
             for name in names:
-                if name not in self.arrays and name.removeprefix("-").isdecimal():
+                if isinstance(self._place(name), int):
                     self._part("target", name)
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
@@ -102,12 +105,18 @@ class ArrayRoles:
         return np.array((self.x[start:stop] if x is None else x)[:, part])
 
     def _part(self, key: str, name: str) -> Any:
-        if name in self.arrays or not name.removeprefix("-").isdecimal():
+        if isinstance(place := self._place(name), str):
             return self._array(key, name)
         if len(shape := self.x.shape) != 2 or not -shape[1] <= int(name) < shape[1]:
             raise SettingError(f"{self.file}, of shape {shape}, has no column {name}", key)
-        self.taken.append(int(name) % shape[1])
-        return self.taken[-1]
+        self.taken.append(place)
+        return place
+
+    def _place(self, name: str) -> str | int:
+        """An array's name or a column's number, the same however it is written."""
+        if name in self.arrays or not name.removeprefix("-").isdecimal():
+            return name.lstrip("/")
+        return int(name) % int(self.x.shape[-1])
 
     def _array(self, key: str, name: str) -> Any:
         if (opener := self.arrays.get(name.lstrip("/"))) is None:

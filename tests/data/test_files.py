@@ -175,6 +175,8 @@ def test_links_out_of_an_hdf5_file_are_not_followed():
         (lambda: FileProvider(parquet(), encoding="klingon"), "encoding must be"),
         (lambda: FileProvider(parquet(), date_format="DD/MM/YYYY"), "strptime"),
         (lambda: FileProvider(parquet(), "y", weights="y"), "different columns"),
+        (lambda: FileProvider(npy("t.npy", X), 2, weights=-1), "different columns"),
+        (lambda: FileProvider(npz(x=X, y=Y), weights="y"), "different columns"),
         (lambda: FileProvider(parquet(), "y", target_types={"z": "label"}), "targets only"),
         (lambda: FileProvider((npy("t.npy", X),) * 3), "a file, or a pair"),
     ],
