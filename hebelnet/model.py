@@ -19,11 +19,12 @@ from hebelnet.files import PathLike
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.embedding import Embedding
-from hebelnet.layers.lstm import LSTMLayer, announce_steps
+from hebelnet.layers.lstm import LSTMLayer
 from hebelnet.layers.number_embedding import NumberEmbedding
 from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.layers.state import attributes, claim, restore
+from hebelnet.layers.step_order import announce_steps
 from hebelnet.layers.steps import Steps
 from hebelnet.registry import describe
 

@@ -30,7 +30,7 @@ def open_splits(config: DataConfig, seed: int, output: OutputLayer | None) -> Sp
     else:
         name, (train, validation, test) = config.paths[0].name, _open_files(config, seed, output)
     if config.scale == "auto":
-        config.scale = "pixels" if config.dataset else _scale(read_rows(train, 0, 1).x, output)
+        config.scale = _scale(config, read_rows(train, 0, 1).x, output)
     config.batch_size = config.batch_size or (BATCH_SIZE if output else batch_size(len(train)))
     train.batch_size, train.shuffle, train.stream = config.batch_size, config.shuffle, config.stream
     task, tasks = settle_task(config, output, train)
@@ -68,7 +68,8 @@ def _open_files(config: DataConfig, seed: int, output: OutputLayer | None) -> tu
     return train, validation, config.test and open_file(config.test, config, target_types=types)
 
 
-def _scale(x: Any, output: OutputLayer | None) -> Scale:
-    if not is_table(x) and x.dtype == np.uint8 and x.ndim > 2:
+def _scale(config: DataConfig, x: Any, output: OutputLayer | None) -> Scale:
+    images = not (is_table(x) or config.sequences) and x.dtype == np.uint8 and x.ndim > 2
+    if config.dataset or images:
         return "pixels"
     return "robust" if output is None else "standard"

@@ -15,7 +15,7 @@ WITHOUT_EFFECT = {
     *("name", "cluster", "search.trials", "search.parallel"),
     *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
-FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience"}
+FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "training.precision"}
 
 
 def require_same_run(folder: Path, config: Config, splits: Splits) -> None:

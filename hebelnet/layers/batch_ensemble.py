@@ -12,6 +12,7 @@ from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.input_scale import product_gradients
 from hebelnet.layers.output import OutputLayer
 from hebelnet.layers.parameter import Parameter, blank
+from hebelnet.layers.sample import Derived
 
 
 class BatchEnsemble(Layer):
@@ -43,7 +44,7 @@ class BatchEnsemble(Layer):
         for gain in self.gains:
             gain.value = np.ones_like(gain.value)
         self.gains[0].value = signs = rng.choice([-1.0, 1.0], self.gains[0].value.shape)
-        self.body.initialize(rng, lambda: sample() * np.resize(signs, sample().shape))
+        self.body.initialize(rng, Derived(sample, lambda x, _: x * np.resize(signs, x.shape)))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         ops = ctx.ops

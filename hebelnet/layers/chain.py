@@ -15,6 +15,7 @@ from hebelnet.backends.numpy import NumpyOps
 from hebelnet.errors import InputError, require
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.parameter import Parameter, require_within_limit
+from hebelnet.layers.sample import Derived
 from hebelnet.registry import anew
 
 
@@ -43,7 +44,7 @@ class Chain(Layer, name=""):
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         for layer in self.layers:
             layer.initialize(rng, sample)
-            sample = functools.cache(functools.partial(_output_on_sample, layer, sample))
+            sample = Derived(sample, functools.partial(run_on_host, layer))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
         caches = []
@@ -114,16 +115,13 @@ def _is_pair(result: object) -> bool:
     return isinstance(result, tuple) and len(result) == 2
 
 
-def _output_on_sample(layer: Layer, sample: Sample) -> np.ndarray:
-    return run_on_host(layer, sample())
-
-
-def run_on_host(layer: Layer, x: Array) -> np.ndarray:
+def run_on_host(layer: Layer, x: Array, ctx: Context | None = None) -> np.ndarray:
     """The output (rows, n_out) for x (rows, n_in), outside training and without a stack."""
-    ops = NumpyOps()
+    ctx = ctx or Context(NumpyOps())
+    ops = ctx.ops
     values = {
         p: ops.array(p.value).reshape(stacked_shape(1, p.value.shape))
         for p in layer.parameters().values()
     }
-    output, _ = run_forward(with_values(layer, values), ops.array(x)[None], Context(ops))
+    output, _ = run_forward(with_values(layer, values), ops.array(x)[None], ctx)
     return np.asarray(ops.evaluate(output)[0])

@@ -15,6 +15,7 @@ from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.chain import Chain, merge
 from hebelnet.layers.maximum import maximum, maximum_gradient
 from hebelnet.layers.output import OutputLayer
+from hebelnet.layers.sample import Derived
 
 Combine = Literal["concatenate", "max", "sum"]
 Slices = Literal["equal", "whole"] | Sequence[tuple[int, int]]
@@ -67,12 +68,13 @@ class Columns(Layer):
         return self.widths[0]
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
-        def seen_by(stack: int) -> np.ndarray:
-            parts = zip(self.owners, self._split(sample()), strict=True)
-            return np.concatenate([part for owner, part in parts if owner == stack])
+        def seen_by(stack: int, x: np.ndarray, _: Context) -> np.ndarray:
+            pairs = zip(self.owners, self.ranges, strict=True)
+            distinct = dict.fromkeys(tuple(ends) for owner, ends in pairs if owner == stack)
+            return np.concatenate([x[:, start:stop] for start, stop in distinct])
 
         for i, stack in self.stacks.items():
-            stack.initialize(rng, functools.partial(seen_by, i))
+            stack.initialize(rng, Derived(sample, functools.partial(seen_by, i)))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         parts = zip(self.owners, self._split(x), strict=True)

@@ -1,6 +1,5 @@
 """Long short-term memory (Hochreiter and Schmidhuber 1997): features from sequences."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Unpack, get_args
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from hebelnet.backends import Array, Product, RowSum
 from hebelnet.errors import InputError, require_choice, require_count, require_flag
-from hebelnet.layers.base import Context, Gradients, Layer, Sample
-from hebelnet.layers.chain import Chain
+from hebelnet.layers.base import Context, Gradients, Sample
 from hebelnet.layers.dense import Dense, WeightOptions
 from hebelnet.layers.initializers import orthogonal, starting_values
 from hebelnet.layers.lstm_cell import advance, retreat
 from hebelnet.layers.parameter import Parameter, blank
+from hebelnet.layers.sample import context_of
 from hebelnet.layers.steps import folded, unfolded
 
 Output = Literal["last", "steps"]
@@ -71,10 +70,13 @@ class LSTMLayer(Dense, name="lstm"):
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         """U is orthogonal, and the forget gate starts mostly open (Jozefowicz et al. 2015)."""
         shape, scale = self.weights.value.shape, self.options["init_scale"]
+
+        def real_steps() -> np.ndarray:
+            x, mask = sample().reshape(-1, shape[0]), context_of(sample).mask
+            return x[mask.ravel() > 0] if mask is not None and mask.any() else x
+
         for w, u, b in self._cells():
-            drawn = starting_values(
-                self.options["init"], rng, shape, lambda: sample().reshape(-1, shape[0])
-            )
+            drawn = starting_values(self.options["init"], rng, shape, real_steps)
             w.value, b.value = (a * scale for a in drawn)
             u.value = orthogonal(rng, *u.value.shape) * scale
             b.value[self.units : 2 * self.units] += 1
@@ -152,22 +154,7 @@ class LSTMLayer(Dense, name="lstm"):
         return y[:, :, start : start + self.units]
 
 
-def announce_steps(layers: Sequence[Layer], steps: int) -> None:
-    """Tell a model's LSTM layers how many steps its rows have; 0 if they are no sequences."""
-    network = Chain(layers)
-    for lstm in _within(network):
-        lstm.steps, lstm.first = steps, lstm is layers[0]
-    for chain in (layer for _, layer in network.walk() if isinstance(layer, Chain)):
-        blocks = [found for layer in chain.layers if (found := _within(layer))]
-        if any(lstm.output == "last" for block in blocks[:-1] for lstm in block):
-            raise InputError("an LSTM layer that another one follows needs output='steps'")
-
-
-def _within(top: Layer) -> list[LSTMLayer]:
-    return [layer for _, layer in top.walk() if isinstance(layer, LSTMLayer)]
-
-
 def _signals(ctx: Context, t: int) -> tuple[Array, Array]:
-    """The mask and the reset. A layer run alone, to set others' first weights, has neither."""
+    """The mask and the reset at step t. A layer that is run outside a model has neither."""
     mask = 1.0 if ctx.mask is None else ctx.mask[:, :, t : t + 1]
     return mask, None if ctx.reset is None else ctx.reset[:, :, t : t + 1]

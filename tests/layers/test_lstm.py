@@ -7,9 +7,12 @@ from hebelnet.backends.cuda.ops import CudaOps
 from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.errors import InputError
 from hebelnet.layers import (
+    BatchNorm,
     Columns,
     Dropout,
     HiddenLayer,
+    Layer,
+    LayerNorm,
     LinearRegressionLayer,
     LSTMLayer,
     Residual,
@@ -18,6 +21,7 @@ from hebelnet.layers import (
 from hebelnet.optimizers import SGD, AdamW
 from tests.backends.cuda.paper import PaperGpu, compile_all
 from tests.gradients import check_gradients, check_matches_cpu, one_step, weights_of
+from tests.toys import assert_same_weights
 
 LENGTHS = np.array([5, 1, 3, 1, 4, 5, 2])
 TORCH_NAMES = {"weights": "weight_ih", "recurrent": "weight_hh", "bias": "bias_ih"}
@@ -121,6 +125,41 @@ def test_training_does_not_depend_on_padding():
     np.testing.assert_allclose(*found, 1e-9)
 
 
+class MeanOverSteps(Layer, name=""):
+    def build(self, n_in):
+        return 4
+
+    def feed_forward(self, x, ctx):
+        total = x.reshape(*ctx.mask.shape, 4).sum(axis=2)
+        return total / ctx.mask.sum(axis=2, keepdims=True), None
+
+    def backprop(self, df_output, cache, ctx):
+        raise NotImplementedError
+
+
+class FirstSeven(MeanOverSteps, name=""):
+    def build(self, n_in):
+        return 7
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [LSTMLayer(4, init="data")],
+        lambda: [LSTMLayer(4), BatchNorm()],
+        lambda: [Residual([LSTMLayer(3, output="steps")]), LSTMLayer(4, init="data")],
+        lambda: [Columns([[LSTMLayer(4), HiddenLayer(3, init="data")], 0], "whole")],
+        lambda: [LSTMLayer(4, output="steps"), MeanOverSteps(), BatchNorm()],
+    ],
+)
+def test_weights_drawn_from_data_do_not_depend_on_padding(layers):
+    x, y = sequences()
+    models = [hn.NeuralNet([*layers(), LinearRegressionLayer()]) for _ in range(2)]
+    for model, spare in zip(models, (0, 6), strict=True):
+        model.build(DataProvider(np.pad(x, [(0, 0), (0, spare), (0, 0)]), y, lengths=LENGTHS))
+    assert_same_weights(*models, 1e-5)
+
+
 def with_resets(x):
     signal = np.random.default_rng(1).choice([0, 0.3, 1], x.shape[:2])
     return np.dstack([np.where(np.isnan(x[:, :, 0]), np.nan, signal), x])
@@ -182,7 +221,11 @@ def test_a_stack_trains_as_its_members_do_alone(device):
     [
         ([LSTMLayer(2)], Preprocessing(), "set data.sequences"),
         ([LSTMLayer(5), LSTMLayer(2)], None, "needs output='steps'"),
-        ([HiddenLayer(7), LSTMLayer(2)], None, "7 inputs do not make 5 equal steps"),
+        ([FirstSeven(), LSTMLayer(2)], None, "7 inputs do not make 5 equal steps"),
+        ([HiddenLayer(10), LSTMLayer(2)], None, "HiddenLayer mixes the steps"),
+        ([Residual([LayerNorm()]), LSTMLayer(2)], None, "LayerNorm mixes the steps"),
+        ([Columns([[LSTMLayer(2)], 0, 0])], None, "Columns mixes .* slices='whole'"),
+        ([Columns([[], []], "whole"), LSTMLayer(2)], None, "Columns mixes .* combine='sum'"),
     ],
 )
 def test_a_layer_without_steps_to_read_says_so(layers, preprocessing, message):
@@ -198,6 +241,7 @@ def test_the_last_state_is_not_taken_for_steps_inside_or_after_a_block():
         return model
 
     assert build(Columns([[LSTMLayer(4)], [LSTMLayer(3)]], "whole")).layers[0].widths == [4, 3]
+    assert build(Columns([[LSTMLayer(2, output="steps")], []], "whole", "sum"), LSTMLayer(3))
     with pytest.raises(InputError, match="needs output='steps'"):
         build(Columns([[LSTMLayer(4)]]), LSTMLayer(3))
     with pytest.raises(InputError, match="needs output='steps'"):
