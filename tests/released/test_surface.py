@@ -13,21 +13,31 @@ import pytest
 import hebelnet as hn
 from hebelnet.backends import Ops
 from hebelnet.config.reference import json_schema
-from hebelnet.data import Preprocessing, Provider
+from hebelnet.data import DataProvider, Preprocessing, Provider
 from hebelnet.layers import Layer
-from hebelnet.optimizers import Optimizer, Schedule
+from hebelnet.optimizers import SGD, Optimizer, Schedule
+from tests.toys import blobs, classifier
 
 MODULES = "data", "export", "layers", "linalg", "optimizers", "report", "selection", "sklearn"
 BASES = Layer, Optimizer, Provider, Schedule
 HANDED_OUT = "Context", "CrossValidation", "Epoch", "History", "Search", "Trial"
-INTERNAL = "Context.key", "Trial.point"
+INTERNAL = {
+    "Context": ["key"],
+    "Ensemble": ["activations", "input_gradients"],  # they only refuse
+    "Layer": ["per_model", "type_name", "walk"],
+    "Optimizer": ["form", "nominal_batch", "type_name"],
+    "Provider": ["in_memory"],
+    "Schedule": ["extremes", "type_name"],
+    "Trial": ["point"],
+}
+INTERNAL_ARGUMENTS = "self", "cls", "narrow", "operand"
 OPS = "dot", "evaluate", "map", "sum_rows", "zeros"
 COMMANDS = "train", "eval", "predict", "export"
 
 
 def arguments(function):
     own = inspect.signature(function).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in own if p.name not in ("self", "cls")]
+    bare = [p.replace(annotation=p.empty) for p in own if p.name not in INTERNAL_ARGUMENTS]
     return str(inspect.Signature(bare))
 
 
@@ -39,7 +49,7 @@ def class_lines(name, cls):
     inherited = ("fit", "get_params", "set_params", "score") * hasattr(cls, "fit")
     for key in sorted({*vars(cls), *getattr(cls, "__dataclass_fields__", ()), *inherited}):
         hidden = re.fullmatch(r"_.*|set_\w+_request", key)  # scikit-learn adds the latter
-        if not hidden and f"{cls.__name__}.{key}" not in INTERNAL:
+        if not hidden and key not in INTERNAL.get(cls.__name__, ()):
             member = getattr(cls, key, None)
             yield f"{name}.{key}" + (arguments(member) if inspect.isfunction(member) else "")
 
@@ -55,6 +65,27 @@ def python_lines():
             else:
                 yield name + (arguments(value) if inspect.isfunction(value) else "")
     yield from (f"ctx.ops.{key}{arguments(getattr(Ops, key))}" for key in OPS)
+
+
+def attribute_lines():
+    """Those that only an object has, and not its class."""
+    from hebelnet.sklearn import MLPClassifier, MLPRegressor
+
+    x, y = blobs(40)
+    options = {"folds": 2, "validation": 0, "device": "cpu", "progress": False}
+    result = hn.cross_validate(classifier(), DataProvider(x, y), SGD(), 1, **options)
+    small = {"hidden_layer_sizes": (2,), "max_iter": 1, "device": "cpu"}
+    fitted = "loss_ loss_curve_ model_ n_features_in_ n_iter_"
+    for name, made, keys in [
+        ("hebelnet", hn, "__version__"),
+        ("hebelnet.NeuralNet", result.models[0], "layers metadata seed steps_trained target_names"),
+        ("hebelnet.Ensemble", result.ensemble, "members metadata"),
+        ("hebelnet.layers.SoftmaxLayer", result.models[0].layers[-1], "classes"),
+        ("hebelnet.selection.CrossValidation", result, "folds histories mean models scores std"),
+        ("hebelnet.sklearn.MLPClassifier", MLPClassifier(**small).fit(x, y), f"classes_ {fitted}"),
+        ("hebelnet.sklearn.MLPRegressor", MLPRegressor(**small).fit(x, y), fitted),
+    ]:
+        yield from (f"{name}.{key}" for key in keys.split() if hasattr(made, key))
 
 
 def config_lines():
@@ -75,7 +106,7 @@ def command_lines():
 
 
 def surface():
-    return [*python_lines(), *config_lines(), *command_lines()]
+    return [*python_lines(), *attribute_lines(), *config_lines(), *command_lines()]
 
 
 def test_the_public_names_are_those_listed():
