@@ -101,7 +101,8 @@ def _read(path: PathLike, sections: tuple[str, ...]) -> Tree:
             return {key: fetch(item) for key, item in value.items()}
         return [fetch(item) for item in value] if isinstance(value, list) else value
 
-    with h5py.File(path, "r", locking=False) as file:
+    # Given a path, HDF5 would take a lock, which some file systems and other handles do not allow.
+    with open(path, "rb") as stream, h5py.File(stream, "r") as file:
         if file.attrs.get("format") != b"hebelnet":
             raise InputError("it is an HDF5 file, but not a hebelnet checkpoint")
         if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:

@@ -10,7 +10,7 @@ import numpy as np
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import Preprocessing, Provider
-from hebelnet.data.provider import UNNAMED_TARGET, Rows, read_rows
+from hebelnet.data.provider import UNNAMED_TARGET, Rows, blocks_of, read_rows
 from hebelnet.data.subset import Subset
 from hebelnet.errors import InputError, listing
 from hebelnet.layers.output import OutputLayer, Targets
@@ -64,7 +64,7 @@ class EncodedData:
 
     def blocks(self, size: int) -> list[tuple[int, int]]:
         """Ranges of rows whose inputs take about `size` bytes."""
-        return self.provider.blocks(max(1, size // (4 * self.preprocessing.width)))
+        return blocks_of(self.provider, max(1, size // (4 * self.preprocessing.width)))
 
     def sample(self, seed: int) -> Encoded:
         """Up to 1,024 rows, drawn at random from all, on the host."""

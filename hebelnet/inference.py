@@ -8,7 +8,7 @@ import numpy as np
 
 from hebelnet.backends import Array, choose_device, make_ops
 from hebelnet.backends.arrays import like, on_gpu
-from hebelnet.data.provider import Rows, read_rows
+from hebelnet.data.provider import Rows, blocks_of, read_rows
 from hebelnet.encoded import EncodedData
 from hebelnet.errors import InputError, require_count
 from hebelnet.layers.base import Context
@@ -61,7 +61,7 @@ class Runner:
             self.stack = Stack([network], self.ops)
 
     def blocks(self) -> Iterator[Rows]:
-        for start, stop in self.data.provider.blocks(self.rows) or [(0, 0)]:
+        for start, stop in blocks_of(self.data.provider, self.rows) or [(0, 0)]:
             yield read_rows(self.data.provider, start, stop)
         self.data.preprocessing.report()
 

@@ -131,6 +131,11 @@ def test_any_hdf5_reader_finds_the_weights(model, fresh):
         np.testing.assert_array_equal(file[WEIGHTS], model.layers[1].weights.value)
 
 
+def test_it_loads_while_another_reader_has_it_open(model, fresh):
+    with h5py.File(path := fresh()):
+        assert_same_weights(hn.load(path), model)
+
+
 def test_metadata_may_have_any_text_for_keys(fresh, tmp_path):
     loaded = hn.load(fresh())
     loaded.metadata = {key: np.arange(i) for i, key in enumerate(["a/b", ".", "", "ü", "#1", "a"])}

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from hebelnet.config.convert import plain
 from hebelnet.config.data_keys import Splits
-from hebelnet.data.provider import Provider, is_table, read_rows
+from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 from hebelnet.data.tasks import Task
 from hebelnet.layers import (
     Dropout,
@@ -134,7 +134,7 @@ def recipe(splits: Splits | None) -> dict[str, Any]:
 def _some_classes(data: Provider) -> int:
     """Their number, but it stops counting once there are more than two."""
     labels: set[Any] = set()
-    for block in data.blocks(1 << 16):
+    for block in blocks_of(data, 1 << 16):
         y = as_matrix(data.read_targets(*block))
         labels |= set(range(y.shape[1]) if y.shape[1] > 1 else distinct(y)[0]) - {None}
         if len(labels) > 2:

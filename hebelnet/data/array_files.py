@@ -26,11 +26,28 @@ MAX_CHUNK_BYTES = 1 << 28
 Openers = dict[str, Callable[[], Any]]
 
 
+class Stamp:
+    """What an open file was like at first. It may be saved over while a run still reads it."""
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self.descriptor, self.name = descriptor, name
+        self.first = self._now()
+
+    def check(self) -> None:
+        if self._now() != self.first:
+            raise InputError(f"{self.name} was changed or cut short after it had been opened")
+
+    def _now(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
 class NpyArray:
     chunks = None
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(self, file: IO[bytes], name: str, private: bool = False) -> None:
         self.file, self.name, self.lock = file, name, threading.Lock()
+        self.stamp = None if private else Stamp(file.fileno(), name)
         weakref.finalize(self, file.close)
         with blaming(name, "an NPY file"):
             npy = np.lib.format
@@ -54,8 +71,9 @@ class NpyArray:
         with self.lock:
             for i, run in enumerate(values.view(np.uint8)):
                 self.file.seek(self.offset + (i * self.shape[0] + start * step) * values.itemsize)
-                if self.file.readinto(run) < len(run):  # type: ignore[attr-defined]
-                    raise InputError(f"{self.name} was cut short while it was being read")
+                self.file.readinto(run)  # type: ignore[attr-defined]
+        if self.stamp:
+            self.stamp.check()
         shape = stop - start, *self.shape[1:]
         return _native(values.reshape(shape[::-1]).T if self.by_column else values.reshape(shape))
 
@@ -79,10 +97,13 @@ class Hdf5Array:
             if math.prod(self.chunks or ()) * self.dtype.itemsize > MAX_CHUNK_BYTES:
                 raise InputError(f"{self.name} has chunks of over {MAX_CHUNK_BYTES:,} bytes")
             self.data = data.asstr("utf-8") if text else data
+            self.stamp = Stamp(file.id.get_vfd_handle(), str(path))
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         with blaming(self.name, "an HDF5 array"):
-            return _native(self.data[rows])
+            values = self.data[rows]
+        self.stamp.check()  # HDF5 gives zeros for what lies past a file's end
+        return _native(values)
 
 
 def open_npy(path: Path) -> Openers:
@@ -106,7 +127,7 @@ def open_npz(path: Path) -> Openers:
             file.close()
             raise
         file.seek(0)
-        return NpyArray(file, f"{member} in {path}")
+        return NpyArray(file, f"{member} in {path}", private=True)
 
     with blaming(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
@@ -124,7 +145,7 @@ def open_hdf5(path: Path) -> Openers:
             openers[place] = partial(Hdf5Array, file, place, path)
 
     with blaming(path, "an HDF5 file"):
-        file = h5py.File(path, "r", locking=False)
+        file = h5py.File(path, "r")
         file.visititems(note)
     return openers
 

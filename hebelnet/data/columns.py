@@ -11,7 +11,7 @@ from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import dates
 from hebelnet.data.categories import Categories
 from hebelnet.data.cells import days_in, numbers_in
-from hebelnet.data.extents import Extent
+from hebelnet.data.extents import Extent, check_sign
 from hebelnet.data.frames import as_table
 from hebelnet.data.provider import is_table
 from hebelnet.data.reading import Reading
@@ -26,7 +26,8 @@ class Columns:
     """`types` has the inputs in the table's order, and `target_types` the targets.
 
     `missing`, `decimal` and `date_format` tell how the training table was written. They settle
-    what a later one leaves open. `extents` are for its columns of numbers.
+    what a later one leaves open. `extents` are for its inputs that are numbers, and `target_signs`
+    has the currency sign or % of such targets.
     """
 
     types: dict[str, str]
@@ -36,6 +37,7 @@ class Columns:
     decimal: str | None
     date_format: str | None
     extents: dict[str, Extent] = field(default_factory=dict)
+    target_signs: dict[str, str] = field(default_factory=dict)
 
     def table(self, x: Any) -> Table:
         """An array has no names, so it must have the inputs in training's order."""
@@ -68,7 +70,12 @@ class Columns:
             notes[EMPTY, name] += int(np.isnan(column).sum())
             if extent := self.extents.get(name):
                 notes[FAR_OUT, name] += extent.count_far(column)
-                extent.check_sign(table, names[name])
+                check_sign(table, names[name], extent.sign)
+
+    def inspect_targets(self, table: Table) -> None:
+        for name, before in self.target_signs.items():
+            if own := table.source.find(name):
+                check_sign(table.source.sample, own, before)
 
     def coded(self, table: Table, notes: Counter[tuple[str, str]]) -> list[np.ndarray]:
         """The one-hot columns, and the codes of those that are embedded."""

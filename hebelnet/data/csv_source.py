@@ -36,7 +36,8 @@ class CsvSource(PiecedSource):
             except UnicodeError as error:
                 raise InputError(
                     f"{path} is not text in {self.encoding}; if it is a table, set "
-                    f"{setting('encoding')}, such as cp1252 or utf-16"
+                    f"{setting('encoding')}, such as cp1252 or utf-16; if it is gzip or "
+                    "Parquet, end its name in .csv.gz or .parquet"
                 ) from error
 
     def find(self, name: str) -> str | None:

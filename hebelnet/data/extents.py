@@ -21,13 +21,14 @@ class Extent:
         far = (numbers < self.least - margin) | (numbers > self.most + margin)
         return int(far.sum()) if margin else 0
 
-    def check_sign(self, table: Table, name: str) -> None:
-        """A sign that is merely gone, or a currency's that is merely added, is just a format."""
-        sign = sign_in(table, name)
-        if sign and sign != self.sign and (self.sign or sign == "%"):
-            then = repr(self.sign) if self.sign else "no sign"
-            effect = "5% is read as 0.05" if sign == "%" else "nothing is converted"
-            table.source.notice(f"{name!r} has {sign!r}, but had {then} in training; {effect}")
+
+def check_sign(table: Table, name: str, before: str) -> None:
+    """A sign that is merely gone, or a currency's that is merely added, is just a format."""
+    sign = sign_in(table, name)
+    if sign and sign != before and (before or sign == "%"):
+        then = repr(before) if before else "no sign"
+        effect = "5% is read as 0.05" if sign == "%" else "nothing is converted"
+        table.source.notice(f"{name!r} has {sign!r}, but had {then} in training; {effect}")
 
 
 def sign_in(table: Table, name: str) -> str:

@@ -145,9 +145,10 @@ class Preprocessing:
 
     def targets(self, rows: Rows) -> dict[str, np.ndarray]:
         """The rows' targets. Without any, a table's own columns of those names, if it has them."""
-        if rows.y or not (self._table and is_table(rows.x)):
+        if not (self._table and is_table(rows.x)):
             return rows.y
-        return self._table.targets(self._table.table(rows.x))
+        self._table.inspect_targets(table := self._table.table(rows.x))
+        return rows.y or self._table.targets(table)
 
     def backprop(self, df_encoded: np.ndarray, x: Any) -> Any:
         """A gradient by the encoded columns, as one by the raw x.

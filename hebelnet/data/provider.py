@@ -2,9 +2,10 @@
 
 import math
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ UNNAMED_TARGET = "target"
 MAX_BLOCK_BYTES = 1 << 25
 SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 22
 Name = str | int
-_reading = threading.RLock()  # so that a provider need not be safe for threads
+# By id, since a provider that held its own lock could not be copied or pickled.
+_locks: dict[int, AbstractContextManager[object]] = {}
 
 
 class Provider(ABC):
@@ -79,7 +81,7 @@ class Rows(NamedTuple):
 
 
 def read_rows(provider: Provider, start: int, stop: int) -> Rows:
-    with nullcontext() if provider._thread_safe else _reading:
+    with nullcontext() if provider._thread_safe else _lock_of(provider):
         x, y, weights = (*provider.read(start, stop), None)[:3]
     named = {} if y is None else y if isinstance(y, Mapping) else {UNNAMED_TARGET: y}
     targets = {str(name): as_host_array(values) for name, values in named.items()}
@@ -93,15 +95,28 @@ def read_rows(provider: Provider, start: int, stop: int) -> Rows:
     return Rows(start, x, targets, weights)
 
 
+def blocks_of(provider: Provider, rows: int) -> list[tuple[int, int]]:
+    """`provider.blocks`, checked."""
+    blocks, end = list(provider.blocks(rows)), 0
+    for start, stop in [*blocks, (len(provider), len(provider))]:
+        if start != end or stop < start:
+            raise InputError(
+                f"the provider's blocks must cover its {len(provider):,} rows once and in order, "
+                f"but they do not go on from row {end:,}"
+            )
+        end = stop
+    return blocks
+
+
 def each_block(provider: Provider, rows: int = 1 << 13) -> Iterator[Rows]:
     """One pass over all rows, in order, with little in memory at a time."""
-    for start, stop in provider.blocks(rows):
+    for start, stop in blocks_of(provider, rows):
         yield read_rows(provider, start, stop)
 
 
 def sample_of(provider: Provider, width: int) -> Iterator[tuple[Rows, np.ndarray]]:
     """Blocks from all over the data, and which of their rows to take: all, if there are few."""
-    blocks = provider.blocks(1 << 11)
+    blocks = blocks_of(provider, 1 << 11)
     blocks = blocks[:: -(-len(blocks) // 64)]
     wanted = min(SAMPLE_ROWS, 100 + SAMPLE_CELLS // max(1, width))
     share = wanted / sum(stop - start for start, stop in blocks)
@@ -126,6 +141,13 @@ def as_names(names: Name | Sequence[Name] | None) -> list[str]:
     """None, one or several names of columns, as texts."""
     listed = () if names is None else [names] if isinstance(names, Name) else names
     return [str(name) for name in listed]
+
+
+def _lock_of(provider: Provider) -> AbstractContextManager[object]:
+    """Threads take turns, so that a provider need not be safe for them."""
+    if id(provider) not in _locks:
+        weakref.finalize(provider, _locks.pop, id(provider), None)
+    return _locks.setdefault(id(provider), threading.RLock())
 
 
 def _checked_weights(values: Any, start: int) -> np.ndarray:

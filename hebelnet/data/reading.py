@@ -12,7 +12,7 @@ from hebelnet.errors import InputError, require, require_count
 
 SPOOL_BYTES = 1 << 27  # of an unpacked file, kept in memory before it moves to a temporary file
 DATE_FORMATS = "'day first', 'month first', 'year first' or strptime's codes, such as '%d/%m/%Y'"
-_NOT_THE_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE)
+_NOT_THE_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)  # the last: locked
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from hebelnet.data.provider import Provider, read_rows
+from hebelnet.data.provider import Provider, blocks_of, read_rows
 from hebelnet.data.subset import Subset
 from hebelnet.errors import InputError, is_number, require, require_choice, require_count
 
@@ -62,7 +62,7 @@ def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:
     width = math.prod(x.shape[1:]) if hasattr(x, "shape") else len(getattr(x, "columns", x))
     if data.in_memory or (len(data) * width < LARGE_CELLS and len(data) < LARGE_ROWS):
         return []
-    blocks = data.blocks(1 + (1 << 18) // max(1, width))
+    blocks = blocks_of(data, 1 + (1 << 18) // max(1, width))
     return blocks if len(blocks) * min(fraction, 1 - fraction) >= 4 else []
 
 
@@ -90,7 +90,7 @@ def _evenly(total: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
 
 def strata(data: Provider) -> Iterator[np.ndarray]:
     """For each target column, each row's class or tenth."""
-    blocks = [data.read_targets(*block) for block in data.blocks(READ_ROWS)]
+    blocks = [data.read_targets(*block) for block in blocks_of(data, READ_ROWS)]
     columns = []
     for name in blocks[0]:
         y = np.concatenate([block[name] for block in blocks]).reshape(len(data), -1)
@@ -106,7 +106,7 @@ def strata(data: Provider) -> Iterator[np.ndarray]:
 
 
 def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> np.ndarray:
-    groups = numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
+    groups = numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
     sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise InputError("all rows are in one group, so none can be held out for validation")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_array
-from hebelnet.data.provider import Provider, is_table, read_rows
+from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 from hebelnet.errors import InputError
 
 STRIDE = 1 << 12
@@ -45,7 +45,7 @@ class Subset(Provider):
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
         """What is chosen of each of the parent's blocks."""
-        counts = [np.count_nonzero(self.chosen[a:b]) for a, b in self.parent.blocks(rows)]
+        counts = [np.count_nonzero(self.chosen[a:b]) for a, b in blocks_of(self.parent, rows)]
         ends = np.cumsum(counts).tolist()
         return [(int(end - n), end) for n, end in zip(counts, ends, strict=True) if n]
 

@@ -63,6 +63,9 @@ def survey(
         raise InputError(f"{sample.source.name} has no column to learn from")
     summary.keep([i for i, name in enumerate(columns.owners()) if name in kept])
     targets = {name: own.kind for name, own in overview.targets.items()}
+    for name in (name for name, kind in targets.items() if kind == "number"):
+        if column := sample.source.find(name):
+            columns.target_signs[name] = sign_in(sample.source.sample, column)
     columns.date_format = stated.date_format or _date_order(sample, kept)
     return replace(columns, types=kept, categories=categories, target_types=targets), summary
 

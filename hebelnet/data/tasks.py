@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hebelnet.data.provider import Provider
+from hebelnet.data.provider import Provider, blocks_of
 from hebelnet.errors import InputError
 
 Task = Literal["classification", "multilabel", "regression", "multitask"]
@@ -20,7 +20,7 @@ def infer_tasks(data: Provider, types: Mapping[str, str]) -> tuple[Task, dict[st
     """
     seen: dict[str, set[Any]] = {}
     widths: dict[str, int] = {}
-    for block in data.blocks(1 << 16):
+    for block in blocks_of(data, 1 << 16):
         for name, y in data.read_targets(*block).items():
             labels, widths[name] = seen.setdefault(name, set()), y[0].size if y.ndim > 1 else 1
             if len(labels) <= MAX_WHOLE_CLASSES:

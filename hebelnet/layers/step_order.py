@@ -43,9 +43,8 @@ def _mixer_after(layer: Layer, mixer: Layer | None) -> Layer | None:
             return mixer
         case Columns() if len(layer.owners) > 1:
             mixer = mixer or (None if layer.slices == "whole" else layer)
-            return _mixer_within(layer, mixer) or (
-                layer if layer.combine == "concatenate" else None
-            )
+            within = _mixer_within(layer, mixer)
+            return within or (layer if layer.combine == "concatenate" else None)
     within = _mixer_within(layer, mixer)
     return within if layer._is_built_in() else mixer  # a user's may apply its layers step by step
 

@@ -8,6 +8,7 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from hebelnet.data import Preprocessing, Provider, hold_out
+from hebelnet.data.provider import blocks_of
 from hebelnet.data.split import READ_ROWS, Split, numbered, strata
 from hebelnet.data.subset import Subset
 from hebelnet.errors import InputError, is_number, require, require_choice, require_count
@@ -78,7 +79,7 @@ class Folds:
         key = repr([(type(h), h.classes) for h in heads] + [getattr(output, "tasks", None)])
         if key not in self._classes:
             observer = anew(output, {})
-            for block in self.data.blocks(READ_ROWS):
+            for block in blocks_of(self.data, READ_ROWS):
                 if targets := self.data.read_targets(*block):
                     observer.observe(targets)
             self._classes[key] = [head.classes for head in _classifiers(observer)]
@@ -104,7 +105,7 @@ def assign_folds(data: Provider, folds: int, split: Split, seed: int) -> np.ndar
 
 
 def _by_group(data: Provider, folds: int, rng: np.random.Generator | None) -> np.ndarray:
-    groups = numbered(data.read_groups(*block) for block in data.blocks(READ_ROWS))
+    groups = numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
     sizes = np.bincount(groups)
     if len(sizes) < folds:
         raise InputError(f"{len(sizes)} groups are too few for {folds} folds")

@@ -7,6 +7,7 @@ import numpy as np
 from hebelnet.backends import make_ops
 from hebelnet.backends.random import derive
 from hebelnet.data import Provider
+from hebelnet.data.provider import blocks_of
 from hebelnet.encoded import Encoded
 from hebelnet.errors import InputError, listing, require, require_count
 from hebelnet.layers.base import Context, Gradients
@@ -28,7 +29,7 @@ def calibrate_rates(model: NeuralNet, data: Provider, batches: int = 10) -> dict
     require(isinstance(model, NeuralNet), "model", model, "a NeuralNet")
     require_count("batches", batches)
     model.build(data)
-    encoded, blocks = model._encoded(data), data.blocks(data.batch_size)
+    encoded, blocks = model._encoded(data), blocks_of(data, data.batch_size)
     stack = Stack([model._network()], make_ops("cpu", "fp64"))
     for layer, attribute, (schedule,) in stack.scheduled:
         setattr(layer, attribute, float(values_at(schedule, Clock(np.zeros(1, int), 1, 1))[0]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_array
-from hebelnet.data.provider import Provider, is_table, read_rows
+from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 from hebelnet.errors import InputError
 
 
@@ -43,7 +43,7 @@ class Shard(Provider):
         """A run keeps the grain of the parent's storage."""
         if not self.shuffle:
             return super().blocks(rows)
-        cuts = [stop - self.first for _, stop in self.parent.blocks(rows)]
+        cuts = [stop - self.first for _, stop in blocks_of(self.parent, rows)]
         length = self.end - self.first
         spare = range(length, len(self), rows)
         return list(pairwise([0, *(cut for cut in cuts if 0 < cut < length), *spare, len(self)]))

@@ -43,9 +43,11 @@ class Validator:
         self.head: OutputLayer = stack.network.layers[-1]  # type: ignore[assignment]
         self.losses: Array = None
         self.streamed = should_stream(data, self.ops)
-        if not self.streamed:
+        if self.streamed:  # now, while no loader upsets the counts
+            for block in each_block(data[0].provider, self.block):
+                data[0].inputs(block)
+        else:
             self.feed = feed = ResidentFeed(data, self.ops)
-            data[0].preprocessing.report()
             position = np.minimum(np.arange(feed.rows.max()), feed.rows[:, None] - 1)
             self.index = self.ops.array((feed.first_rows[:, None] + position)[:, :, None])
             self.z = self.ops.array(np.zeros((*position.shape, width)))
@@ -55,6 +57,7 @@ class Validator:
                 self.losses = self.ops.array(np.zeros((*position.shape, tasks)))
                 self.shares = self.ops.array(np.ones((1, 1, tasks)))
             self.forward = self.ops.record(self._forward)
+        data[0].preprocessing.report()
 
     def scores(self, members: Sequence[int]) -> dict[int, dict[str, Any]]:
         if self.streamed:

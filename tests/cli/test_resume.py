@@ -75,7 +75,7 @@ def test_a_finished_run_stays_as_it_is(cli, small):
         ),
         ("model.layers.0.units=8", "model.layers.0.units was 16"),
         ("data.batch_size=10", "data.batch_size"),
-        ("training.precision=fp64", "training.precision"),
+        ("training.validate_every=2", "training.validate_every"),
         ("training.epochs=2", "past that"),
     ],
 )
@@ -88,9 +88,10 @@ def test_a_changed_config_is_refused_and_nothing_is_lost(cli, small, override, w
     assert before == {path: path.read_bytes() for path in Path("a").iterdir()}
 
 
-def test_patience_may_change(cli, small):
+@pytest.mark.parametrize("change", ["training.patience=5", "training.precision=fp64"])
+def test_patience_and_precision_may_change(cli, small, change):
     cli(train, small, "training.epochs=1", "training.patience=1", "--out", "a")
-    assert cli(train, small, "training.patience=5", "--out", "a", "--resume").code == 0
+    assert cli(train, small, change, "--out", "a", "--resume").code == 0
 
 
 def test_editing_the_runs_own_config_counts_as_a_change(cli, small):

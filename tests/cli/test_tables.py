@@ -429,3 +429,26 @@ def test_export_replaces_only_onnx_files(run, cli):
 @pytest.mark.parametrize("main", [train, evaluate, predict, export])
 def test_each_command_tells_the_version(main, cli):
     assert cli(main, "--version")[:2] == (0, f"hebelnet {hn.__version__}\n")
+
+
+def test_a_target_in_another_currency_draws_a_warning(cli):
+    for name, sign in ("dollars", "$"), ("euros", "€"):
+        rows = "".join(f"{i},{sign}{1.5 * i}\n" for i in range(40))
+        Path(f"{name}.csv").write_text(f"size,price\n{rows}", "utf-8")
+    Path("c.yaml").write_text("data: {train: dollars.csv, target: price}\ntraining: {epochs: 1}")
+    assert cli(train, "c.yaml", "--out", "a").code == 0
+    assert "in training" not in cli(evaluate, "a/best.h5", "dollars.csv").err
+    assert "'price' has '€', but had '$'" in cli(evaluate, "a/best.h5", "euros.csv").err
+
+
+def test_sequences_of_bytes_score_alike_with_and_without_lengths(cli):
+    letters = np.random.default_rng(0).integers(4, size=(40, 5))
+    arrays = {"x": np.eye(4, dtype=np.uint8)[letters], "y": letters[:, -1] % 2}
+    np.savez("plain.npz", **arrays)
+    np.savez("lengths.npz", **arrays, lengths=np.full(40, 5))
+    layers = "[{type: lstm, units: 3}, {type: softmax}]"
+    config = f"data: {{train: plain.npz, sequences: true}}\nmodel: {{layers: {layers}}}"
+    Path("c.yaml").write_text(config)
+    assert cli(train, "c.yaml", "training.epochs=1", "--out", "a").code == 0
+    plain, other = (cli(evaluate, "a/best.h5", f"{n}.npz", "--json") for n in ("plain", "lengths"))
+    assert json.loads(plain.out) == json.loads(other.out)

@@ -1,8 +1,10 @@
 """Parquet and the formats for arrays."""
 
 import io
+import os
 import pickle
 import struct
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -184,3 +186,21 @@ def test_links_out_of_an_hdf5_file_are_not_followed():
 def test_a_bad_request_is_explained(call, words):
     with pytest.raises(InputError, match=words):
         call()
+
+
+@pytest.mark.parametrize("make", [lambda: npy("t.npy", X), lambda: hdf5(x=X)])
+@pytest.mark.parametrize("cut", [0, 100])
+def test_a_file_that_changes_while_it_is_open_is_refused(make, cut):
+    path = Path(make())
+    os.utime(path, (0, 0))  # since the clock of files may be too coarse to tell two writes apart
+    data = FileProvider(path)
+    path.write_bytes(path.read_bytes()[: -cut or None])
+    with pytest.raises(InputError, match="changed or cut short"):
+        data.read(0, 20)
+
+
+def test_an_hdf5_file_may_be_open_elsewhere_too():
+    with h5py.File(hdf5(x=X)):
+        data = FileProvider("t.h5")
+    with h5py.File("t.h5") as file:
+        assert (data.read(0, 20)[0] == file["x"]).all()

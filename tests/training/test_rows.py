@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import hebelnet as hn
 from hebelnet.backends.numpy import NumpyOps
 from hebelnet.data import DataProvider, Provider, hold_out
+from hebelnet.data.provider import read_rows
 from hebelnet.layers import Layer, LinearRegressionLayer
 from hebelnet.optimizers import SGD
 from hebelnet.training import engine, feed, streaming
@@ -116,6 +118,28 @@ def test_a_provider_is_never_read_by_two_threads_at_once(split, monkeypatch):
     assert company == {1}
 
 
+def test_a_provider_may_read_others_from_threads_of_its_own():
+    inner = DataProvider(X, Y)
+    pool = ThreadPoolExecutor(1)
+
+    class Outer(Counting):
+        def read(self, start, stop):
+            return pool.submit(read_rows, inner, start, stop).result(timeout=30)[1:]
+
+    model, expected = classifier(), classifier()
+    with pool:
+        train(model, Outer(len(X), 8))
+    train(expected, DataProvider(X, Y, 8))
+    assert_same_weights(model, expected)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_what_is_odd_in_the_validation_rows_is_reported_once(stream, caplog):
+    held_out = DataProvider({"size": 1000 + X[:, 0]}, Y, stream=stream)
+    train(classifier(), DataProvider({"size": X[:, 0]}, Y, stream=stream), validation=held_out)
+    assert caplog.text.count("far outside training's range") == 1
+
+
 def test_rows_that_do_not_fit_are_streamed_unasked(monkeypatch, caplog):
     caplog.set_level("INFO", "hebelnet")
     monkeypatch.setattr(feed, "ALWAYS_RESIDENT_BYTES", 400)
@@ -158,6 +182,8 @@ def test_an_error_in_a_loader_reaches_the_caller_and_ends_all_loaders(device, mo
     [
         ({"read": lambda a, b: (X[a : b - 1], X[a:b, 0])}, "gave .* rows when asked for"),
         ({"read": lambda a, b: (X[a:b], X[:, 0][a:b][:-1])}, "has shape"),
+        ({"blocks": lambda _: [(0, 9), (9, 18)]}, "cover its 20 rows .* from row 18"),
+        ({"blocks": lambda _: [(0, 11), (10, 20)]}, "cover its 20 rows .* from row 11"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"shuffle": "no"}, "shuffle must be"),
     ],
