@@ -1,6 +1,7 @@
 """The report.html of a run that a config describes."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from hebelnet.model import NeuralNet
 from hebelnet.report.curves import Plan
 from hebelnet.report.page import write_page
 from hebelnet.report.search import folds_section, search_section
+from hebelnet.selection.prepared import quiet
 from hebelnet.training import History
 
 MOST_TRAINING_ROWS = 10_000
@@ -41,6 +43,8 @@ def report_run(
         share = MOST_TRAINING_ROWS / len(splits.train)
         chosen = np.random.default_rng(0).random(len(splits.train), np.float32) < share
         part, rows = "training", Subset(splits.train, chosen)
+    with quiet(logging.WARNING):  # training has said what is odd in these rows
+        shown = tested or model._runner(rows, history.device).scored()
     sections = []
     if "search" in metrics:
         search = json.loads((folder / "trials.json").read_bytes())
@@ -52,7 +56,7 @@ def report_run(
         folder / "report.html",
         model,
         history,
-        tested or model._runner(rows, history.device).scored(),
+        shown,
         title=config.name,
         part="test" if tested else part,
         plan=Plan(config.optimizer, steps, config.training["epochs"]),

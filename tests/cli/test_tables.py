@@ -431,6 +431,12 @@ def test_each_command_tells_the_version(main, cli):
     assert cli(main, "--version")[:2] == (0, f"hebelnet {hn.__version__}\n")
 
 
+def test_gaps_in_the_validation_rows_are_reported_once(cli):
+    config = ROOT / "configs/penguins.yaml"
+    result = cli(train, config, "data.test=null", "data.validation=0.5", "training.epochs=1")
+    assert result.err.count("missing values were filled in") == 1
+
+
 def test_a_target_in_another_currency_draws_a_warning(cli):
     for name, sign in ("dollars", "$"), ("euros", "€"):
         rows = "".join(f"{i},{sign}{1.5 * i}\n" for i in range(40))
