@@ -145,7 +145,7 @@ class Preprocessing:
 
     def targets(self, rows: Rows) -> dict[str, np.ndarray]:
         """The rows' targets. Without any, a table's own columns of those names, if it has them."""
-        if not (self._table and is_table(rows.x)):
+        if not (self._table and is_table(rows.x)) or (rows.y and not self._table.target_signs):
             return rows.y
         self._table.inspect_targets(table := self._table.table(rows.x))
         return rows.y or self._table.targets(table)
