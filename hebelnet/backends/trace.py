@@ -1,5 +1,6 @@
 """Tracing a formula: calling it on symbols that write down what is done to them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -134,6 +135,11 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
+    return _broadcast(tuple(shapes))
+
+
+@functools.lru_cache(1024)
+def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
     result = tuple(map(max, zip((1, 1, 1), *shapes, strict=True)))
     if any(n not in (1, whole) for shape in shapes for n, whole in zip(shape, result, strict=True)):
         raise ValueError(f"the shapes {', '.join(map(str, shapes))} do not broadcast")

@@ -49,7 +49,8 @@ def batch_size(rows: int) -> int:
 class Variant:
     """How one of a portfolio's nets departs from the recipe. `decay` and `length` are factors."""
 
-    periodic: bool = False  # in place of the piecewise-linear embedding
+    periodic: float | None = None  # the `sigma` of waves in place of the piecewise-linear embedding
+    units: tuple[int, ...] | None = None
     most_bins: int = MOST_BINS
     activation: ActivationName | None = None
     input_dropout: float = 0.0
@@ -89,12 +90,13 @@ class Recipe:
         units, dropout = (MULTICLASS_UNITS, 0.1) if self.is_multiclass else (UNITS, 0.2)
         dropout = dropout if variant.dropout is None else variant.dropout
         layers += [
-            ParametricLayer(n, self.activation, Cosine(dropout), init="data", l2=l2) for n in units
+            ParametricLayer(n, self.activation, Cosine(dropout), init="data", l2=l2)
+            for n in variant.units or units
         ]
         if self.columns > ALL_BINS // FEWEST_BINS:
             return layers
         if variant.periodic:
-            return [PeriodicEmbedding(), *layers]
+            return [PeriodicEmbedding(sigma=variant.periodic), *layers]
         bins = max(FEWEST_BINS, min(ALL_BINS // max(self.columns, 1), self.rows // 8))
         return [PiecewiseLinearEmbedding(min(bins, variant.most_bins)), *layers]
 

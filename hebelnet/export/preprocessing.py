@@ -58,6 +58,8 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
         dense = [side_by_side(dense) * ~np.isin(range(width), preprocessing.silenced)]
         raw = x.astype(float) / (255 if x.dtype == np.uint8 else 1)
         codes += [part.astype(np.float32) for part in _bypassed(raw, bypass)]
+    if preprocessing.padding:
+        dense = [node("Pad", side_by_side(dense), np.array([0, 0, 0, preprocessing.padding]))]
     if whitener:
         centered = side_by_side(dense).astype(float) - whitener.mean
         dense = [centered.astype(np.float32) @ whitener.matrix]

@@ -137,7 +137,10 @@ class Folds:
         report = not (self._prepared or is_bag)  # whose gaps the table of columns has shown
         if not (folds := self._prepared.pop(key, None)):
             distinct = list(dict.fromkeys(self.parts))
-            each = dict(zip(distinct, prepare(distinct, preprocessing, report), strict=True))
+            if len(distinct) > 1:
+                preprocessing = preprocessing.with_types_of(weighted_rows(self.data))
+            ready = prepare(distinct, preprocessing, report, pad=is_bag)
+            each = dict(zip(distinct, ready, strict=True))
             folds = [each[parts] for parts in self.parts]
         for number, fold in enumerate(folds if self.half_of_row is not None else ()):
             fold.halves = np.extract(self.fold_of_row == number, np.asarray(self.half_of_row))

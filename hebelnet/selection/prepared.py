@@ -13,7 +13,6 @@ from hebelnet.backends.arrays import as_host_array
 from hebelnet.core.errors import InputError
 from hebelnet.core.notices import quiet
 from hebelnet.data import DataProvider, Preprocessing, Provider
-from hebelnet.data.preprocessing.pipeline import ColumnType
 from hebelnet.data.provider import each_block, read_rows
 from hebelnet.data.subset import weighted_rows
 
@@ -69,10 +68,13 @@ class Fold:
         return _size(self.parts, self.preprocessing)
 
 
-def prepare(folds: Sequence[Parts], preprocessing: Preprocessing, report: bool) -> list[Fold]:
+def prepare(
+    folds: Sequence[Parts], preprocessing: Preprocessing, report: bool, pad: bool
+) -> list[Fold]:
     """Each fold's preprocessing sees its training rows and no others.
 
     `report` warns of the cells that were filled in, which need not be repeated for other settings.
+    With `pad`, all folds' rows get one width, though some may lack a rare category or any gap.
     """
     room = make_ops("cpu").free_bytes() // 2
     for parts in folds:
@@ -81,10 +83,8 @@ def prepare(folds: Sequence[Parts], preprocessing: Preprocessing, report: bool) 
                 f"there are no {'validation' if len(parts.train) else 'training'} rows"
             )
     each = _fitted(folds, preprocessing)
-    if disputed := _disputed_types(each):
-        preprocessing = copy.deepcopy(preprocessing)
-        preprocessing.columns |= disputed
-        each = _fitted(folds, preprocessing)
+    for fitted in each if pad else ():
+        fitted.pad_to(max(other.width for other in each))
     prepared = []
     for number, (parts, fitted) in enumerate(zip(folds, each, strict=True)):
         with quiet(logging.WARNING if number else logging.INFO):
@@ -103,15 +103,6 @@ def _fitted(folds: Sequence[Parts], preprocessing: Preprocessing) -> list[Prepro
         with quiet(logging.WARNING if number else logging.INFO):  # one fold speaks for all
             own.fit(weighted_rows(parts.train))
     return each
-
-
-def _disputed_types(each: Sequence[Preprocessing]) -> dict[str, ColumnType]:
-    """A fold that lacks a column's one "20+" takes it for numbers, and fails on that cell."""
-    found: dict[str, set[str]] = {}
-    for table in filter(None, (fitted.table for fitted in each)):
-        for name, kind in table.types.items():
-            found.setdefault(name, set()).add(kind)
-    return {name: "category" for name, kinds in found.items() if len(kinds) > 1}
 
 
 class _Encoding(Provider):

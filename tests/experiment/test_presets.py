@@ -20,9 +20,10 @@ from hebelnet.experiment.recipe import Recipe, Variant
 from hebelnet.experiment.run import run_config
 from hebelnet.report.run import write_run_report
 from hebelnet.selection import stacks
+from hebelnet.training import fit_loop
 from tests.tables import customers, save
 
-FEW = [Variant(), Variant(periodic=True, length=2), Variant(most_bins=4, rate=1e-7)]
+FEW = [Variant(), Variant(periodic=0.1, length=2), Variant(most_bins=4, rate=1e-7)]
 
 
 @pytest.fixture(autouse=True)
@@ -287,3 +288,15 @@ def test_a_bag_over_time_ends_by_training_on_all_rows():
         assert member.head.mean == pytest.approx(np.mean(table["spend"]))
     assert max(model.drift(table).values()) < 1e-6
     assert "promo" in model.drift(table)
+
+
+def test_folds_that_lack_a_rare_category_or_a_gap_are_still_one_stack(monkeypatch):
+    table = customers(300)
+    table["city"][7], table["income"][200] = "Lima", ""
+    save("train.csv", table)
+    stacks_set_up, set_up = [], fit_loop.set_up
+    monkeypatch.setattr(fit_loop, "set_up", lambda *a: stacks_set_up.append(a) or set_up(*a))
+    folder, _ = run()
+    model = hn.load(folder / "best.h5")
+    assert len(stacks_set_up[0][0].models) == 5
+    assert sorted(member.preprocessing.padding for member in model.members)[::4] == [0, 1]

@@ -190,6 +190,16 @@ def test_float64_weights_with_embedded_categories(agree):
     agree(model, table, table)
 
 
+def test_rows_that_are_padded_for_a_stack(agree):
+    table = {"size": X[:, 0].astype(float), "code": np.array([f"c{i % 40}" for i in range(200)])}
+    (preprocessing := Preprocessing()).fit(DataProvider(table))
+    preprocessing.pad_to(5)
+    model = hn.NeuralNet([HiddenLayer(4), SoftmaxLayer()], preprocessing=preprocessing.frozen())
+    model.build(DataProvider(table, CLASS))
+    assert not model.preprocessing.encode(table)[:, 1:4].any()
+    agree(model, table, table)
+
+
 def test_a_table_of_nothing_but_embedded_categories(agree):
     x = {"word": np.array([f"w{i % 30}" for i in range(200)], object)}
     agree(built([layers.PiecewiseLinearEmbedding(), SoftmaxLayer()], x), x, x)

@@ -26,14 +26,14 @@ from hebelnet.data.tables.zones import training_zone
 
 
 def fit_columns(
-    data: Provider, given: Mapping[str, str], drop: Collection[str]
+    data: Provider, given: Mapping[str, str], drop: Collection[str], known: Mapping[str, str]
 ) -> tuple[Columns, ColumnStatistics, list[np.ndarray]]:
-    """The columns that tell something, the statistics of their numbers, and their codes' counts."""
-    width = len(as_table(read_rows(data, 0, 1).x).columns)
-    sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width)])
-    stated = sample.source.options
-    given = dict(zip(sample.source.named_by("columns", list(given)), given.values(), strict=True))
-    types = _types(sample, given, drop)
+    """The columns that tell something, the statistics of their numbers, and their codes' counts.
+
+    `given` are the types that the user has stated, and `known` is empty or from `column_types`.
+    """
+    sample, given = _sample(data, given)
+    stated, types = sample.source.options, dict(known) or _types(sample, given, drop)
     columns = Columns(types, {}, {}, list(stated.missing or ()), stated.decimal, None)
     hint = f"; if the column holds categories, {remedy('categories', 'say so under columns')}"
     numbers = columns.numbers(sample, hint)
@@ -79,6 +79,18 @@ def fit_columns(
     columns.date_format = stated.date_format or _date_order(sample, kept)
     columns = replace(columns, types=kept, categories=categories)
     return columns, statistics, [c.counts_by_code(counts[name]) for name, c in categories.items()]
+
+
+def column_types(data: Provider, given: Mapping[str, str], drop: Collection[str]) -> dict[str, str]:
+    return _types(*_sample(data, given), drop)
+
+
+def _sample(data: Provider, given: Mapping[str, str]) -> tuple[Table, dict[str, str]]:
+    """Rows from all over the table, and the `given` types under its spelling of their names."""
+    width = len(as_table(read_rows(data, 0, 1).x).columns)
+    sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width)])
+    names = sample.source.named_by("columns", list(given))
+    return sample, dict(zip(names, given.values(), strict=True))
 
 
 def _date_order(sample: Table, types: Mapping[str, str]) -> str | None:

@@ -69,15 +69,17 @@ class Preprocessing:
     network's rate, and is `monotone` in the columns named there; an array's go by number.
 
     An encoded row holds the numbers, the flags of missing ones, second copies of those with heavy
-    tails, the one-hot categories, the codes of the categories that the model embeds, and last the
-    bypass: what stands for the offset and the monotone columns.
+    tails, the one-hot categories, any padding, the codes of the categories that the model embeds,
+    and last the bypass: what stands for the offset and the monotone columns.
     """
 
     width: int
     """The number of columns that `encode` gives."""
 
     _records: "RecordReader | None" = None  # made when the first record comes
+    _known_types: Mapping[str, str] = {}
     is_frozen = False
+    padding = 0
     offset: str | None = None  # these four for the first release's pickles
     monotone: Mapping[str, Direction] = {}
     bypass: Bypass | None = None
@@ -178,6 +180,23 @@ class Preprocessing:
         other.is_frozen = True
         return other
 
+    def with_types_of(self, data: Provider) -> Self:
+        """A copy that keeps to the column types of all `data`, when it is fitted on a part.
+
+        A part that lacks a column's one "20+" would take it for numbers, and fail on that cell.
+        """
+        other = copy.deepcopy(self)
+        if is_table(read_rows(data, 0, 1).x) and not (self.sequences or self.is_frozen):
+            from hebelnet.data.preprocessing.fit_columns import column_types
+
+            other._known_types = column_types(data, self.columns, self.drop)
+        return other
+
+    def pad_to(self, width: int) -> None:
+        """Add columns of zeros, so that nets whose rows would differ in width can be one stack."""
+        if self.table and not self.whitener:
+            self.padding, self.width = self.padding + width - self.width, width
+
     def fit(self, data: Provider) -> None:
         if self.is_frozen:
             self.is_frozen = False
@@ -185,6 +204,7 @@ class Preprocessing:
         self.table = self.scaler = self.whitener = self.bypass = self.distribution = (
             self._records
         ) = None
+        self.padding = 0
         first = read_rows(data, 0, 1).x
         if is_table(first) and not self.sequences:
             sample, counts = self._fit_table(data)
@@ -311,6 +331,7 @@ class Preprocessing:
             "width": self.width,
             "raw_width": self.raw_width,
             "embedding_width": self.embedding_width,
+            "padding": self.padding,
             "table": self.table and self.table.state(),
             "sequences": self._sequences and vars(self._sequences),
             "scaler": self.scaler and self.scaler.state(),
@@ -323,7 +344,7 @@ class Preprocessing:
     def from_state(cls, state: dict[str, Any]) -> Self:
         self = cls(**state["settings"])
         self.width, self.raw_width = state["width"], state["raw_width"]
-        self.embedding_width = state["embedding_width"]
+        self.embedding_width, self.padding = state["embedding_width"], state.get("padding", 0)
         self.scaler = state["scaler"] and Scaler.from_state(state["scaler"])
         self.whitener = state["whitener"] and Whitener(**state["whitener"])
         self.bypass = Bypass(**state["bypass"]) if state.get("bypass") else None
@@ -341,7 +362,8 @@ class Preprocessing:
         """Gives a sample of the raw numbers, and the counts of the categories' codes."""
         from hebelnet.data.preprocessing.fit_columns import fit_columns  # Arrow is slow to import
 
-        self.table, statistics, counts = fit_columns(data, self.columns, self.drop)
+        known, self._known_types = self._known_types, {}
+        self.table, statistics, counts = fit_columns(data, self.columns, self.drop, known)
         self.scaler = Scaler.fitted("standard" if self.scale == "auto" else self.scale, statistics)
         return statistics.sample_by_column.T, counts
 
@@ -379,7 +401,10 @@ class Preprocessing:
         if self.bypass:
             dense = dense.copy()
             dense[:, self.silenced] = 0
-        return np.concatenate([dense, self.table.one_hot(codes)], 1) if self.table else dense
+        if not self.table:
+            return dense
+        zeros = [np.zeros((len(dense), self.padding), np.float32)] if self.padding else []
+        return np.concatenate([dense, self.table.one_hot(codes), *zeros], 1)
 
     def _read_records(self, x: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray] | None:
         if self.table is None or (records := as_records(x)) is None:

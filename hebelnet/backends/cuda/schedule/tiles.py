@@ -1,5 +1,6 @@
 """How a product is cut into blocks. The choice follows from shapes alone, so runs repeat."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -60,6 +61,7 @@ class Tile(NamedTuple):
         operands = self.stages * (self.rows + self.columns) * self.k_tile_bytes
         return BARRIER_BYTES + max(operands, self._sum_bytes())
 
+    @functools.lru_cache(4096)  # noqa: B019
     def fitted(self, k_bytes: int, room: int) -> "Tile":
         """With k-tiles no longer than the sum needs, and as many stages as it can use."""
         k_tile = self.k_tile_bytes
