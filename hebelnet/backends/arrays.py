@@ -1,11 +1,13 @@
 """Taking arrays from other libraries, on either device, without copying them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hebelnet.backends.devices import load_cuda
 from hebelnet.backends.lazy import Array
+from hebelnet.backends.sparse import SparseRows
 
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
@@ -41,3 +43,10 @@ def wait_for_device(x: Array) -> None:
 def like(result: Array, original: Any) -> Any:
     """A result on the GPU as the kind of array that `original` is."""
     return load_cuda().hand_back(result, original) if on_gpu(result) else result
+
+
+def joined_rows(parts: Sequence[Any]) -> Any:
+    """Blocks of rows, dense or sparse, as one on the host."""
+    if isinstance(parts[0], SparseRows):
+        return SparseRows.joined(parts)
+    return np.concatenate(list(map(as_host_array, parts)))

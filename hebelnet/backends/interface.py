@@ -11,6 +11,7 @@ import numpy as np
 from hebelnet.backends.formulas import identity, total
 from hebelnet.backends.lazy import Array, Product, RowSum, Shape
 from hebelnet.backends.op_list import allocation
+from hebelnet.backends.sparse import Sparse, SparseRows, Transposed
 
 Formula = Callable[..., Any]
 T = TypeVar("T")
@@ -67,6 +68,24 @@ class Ops(ABC):
         """The gradient of `take_rows`: out[m, index[m, i, 0]] += values[m, i], from zeros."""
 
     @abstractmethod
+    def pack(self, x: Sparse, present: Array, room: int) -> Sparse:
+        """A packed copy with `room` for so many entries. Rows that are not `present` get none."""
+
+    @abstractmethod
+    def transpose(self, x: Sparse) -> tuple[Array, Sparse]:
+        """For packed x, the rows of its transpose that are not all zeros, and their numbers.
+
+        There are as many as x has room for entries. Those to spare are empty, and numbered -1.
+        """
+
+    @abstractmethod
+    def map_rows(self, index: Array, formula: Formula, *args: Any, out: Sequence[Array]) -> None:
+        """`map` on those rows of `out` that an `index` from `transpose` names, and on no others.
+
+        One argument is a product of those transposed rows. Others may be arrays of `out`.
+        """
+
+    @abstractmethod
     def empty(self, shape: Shape) -> Array: ...
 
     @abstractmethod
@@ -97,7 +116,24 @@ class Ops(ABC):
             start += part.shape[2]
         return out
 
+    def scattered(self, x: Transposed, b: Array) -> Array:
+        """The product x @ b with all its rows."""
+        (index, rows), out = self.transpose(x.sparse), self.zeros(Product(x, b).shape)
+        self.map_rows(index, identity, Product(rows, b), out=[out])
+        return out
+
     # Moving data
+
+    def batch(self, x: Any) -> Any:
+        """Rows, dense or sparse, as one model's on this device."""
+        if not isinstance(x, SparseRows):
+            return self.array(x)[None]
+        entries = x.matrix.indices, x.matrix.data
+        columns, values = (
+            self.array(np.append(a, a.dtype.type(0)))[None, :, None] for a in entries
+        )
+        dense = None if x.dense is None else self.batch(x.dense)
+        return Sparse(self.batch(x.spans()), columns, values, x.matrix.shape[1], dense)
 
     @abstractmethod
     def array(self, values: Array) -> Array:

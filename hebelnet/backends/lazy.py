@@ -15,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """a @ b + bias, for each model."""
+    """a @ b + bias, for each model. `a` may be sparse; see sparse.py."""
 
     a: Array
     b: Array

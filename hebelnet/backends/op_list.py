@@ -12,7 +12,17 @@ from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Shape
 from hebelnet.backends.trace import Trace, broadcast
 
 Kind = Literal[
-    "map", "product", "reduction", "gather", "scatter", "batch_rows", "add_slices", "fused"
+    "map",
+    "product",
+    "reduction",
+    "gather",
+    "scatter",
+    "batch_rows",
+    "add_slices",
+    "fused",
+    "sparse_product",
+    "pack",
+    "transpose",
 ]
 log = logging.getLogger("hebelnet.ops")
 
@@ -37,6 +47,12 @@ class Op(NamedTuple):
     | add_slices | slices        | each model's consecutive matrices, added up      |
     | fused      |               | its `body`, in one kernel                        |
 
+    These take the three arrays of a `Sparse` first:
+
+    | sparse_product | and b       | that matrix @ b     |
+    | pack           | and present | see `Ops.pack`      |
+    | transpose      |             | see `Ops.transpose` |
+
     A product or reduction that is fused with a map has that map's formula as its epilogue. Its own
     result is then the `Intermediate` among the inputs. If it has more models than its operands,
     its sum is cut into so many slices for each, which `add_slices` then adds up.
@@ -50,10 +66,18 @@ class Op(NamedTuple):
     in_place: bool = False  # whether the outputs are arrays that were there before
     tile: Any = None  # on a GPU, how the work is cut into blocks
     body: tuple["Op", ...] = ()
+    rows: Array = None  # the index of `Ops.map_rows`; those of -1 are skipped
 
     @property
     def shape(self) -> Shape:
-        return broadcast([x.shape for x in (*self.inputs, *self.outputs) if hasattr(x, "shape")])
+        if not self.formula:
+            return tuple(self.outputs[0].shape)
+        arrays = (x for x in (*self.inputs, *self.outputs) if hasattr(x, "shape"))
+        return broadcast([x.shape for x in arrays if not self.is_indexed(x)])
+
+    def is_indexed(self, x: Any) -> bool:
+        """Whether the op uses those rows of x that `rows` names."""
+        return self.rows is not None and self.in_place and any(x is y for y in self.outputs)
 
     @property
     def slices(self) -> int:
@@ -63,6 +87,7 @@ class Op(NamedTuple):
     @property
     def reads(self) -> list[Array]:
         inputs = [x.key if isinstance(x, Noise) else x for x in self.inputs]
+        inputs += [self.rows] * (self.rows is not None)
         return [*self.operands, *(x for x in inputs if not isinstance(x, float | ColumnIndex))]
 
 
@@ -101,6 +126,7 @@ def as_text(groups: Sequence[Sequence[Op]], names: Mapping[int, str]) -> str:
             )
         shape = "x".join(map(str, op.shape[op.shape[0] == 1 :]))
         outputs = ", ".join(dict.fromkeys(map(name, op.outputs)))
+        outputs += f" in rows {name(op.rows)}" if op.is_indexed(op.outputs[0]) else ""
         tile = f"  [{op.tile}]" if op.tile else ""
         return f"{shape:>9}  {outputs} = {' | '.join(stages)}{tile}"
 

@@ -13,6 +13,7 @@ from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, Lazy, Product, RowSum, Shape
 from hebelnet.backends.op_list import Intermediate, Op, allocation, show
+from hebelnet.backends.sparse import Sparse, Transposed
 from hebelnet.backends.trace import Trace, broadcast, trace
 
 T = TypeVar("T")
@@ -55,14 +56,7 @@ class Tracer(Ops):
         low_precision: bool = False,
         narrow: bool = False,
     ) -> Any:
-        parts = tuple(map(_placeholder, args))
-        read = self.traced if _is_hashable((formula, *parts)) else _traced
-        traced, used, returns_tuple = read(formula, *parts)
-        if out and len(out) != len(traced.results):
-            raise ValueError(f"out has {len(out)} arrays for {len(traced.results)} results")
-        pairs = zip(args, parts, strict=True)
-        numbers = [x for arg, part in pairs if isinstance(part, Placeholder) for x in _split(arg)]
-        inputs = tuple(self._input(numbers[i]) for i in used)
+        traced, inputs, returns_tuple = self._read(formula, args, out)
         rounded = (low_precision or narrow) and self.deferring
         columns = broadcast([*traced.inputs, *(x.shape for x in out)])[2]
         outputs = tuple(out) or tuple(
@@ -71,6 +65,10 @@ class Tracer(Ops):
         )
         self._append(Op("map", (), outputs, traced, inputs, in_place=bool(out)))
         return outputs if returns_tuple and len(out) != 1 else outputs[0]
+
+    def map_rows(self, index: Array, formula: Formula, *args: Any, out: Sequence[Array]) -> None:
+        traced, inputs, _ = self._read(formula, args, out, index)
+        self._append(Op("map", (), tuple(out), traced, inputs, in_place=True, rows=index))
 
     def evaluate(self, x: Any) -> Array:
         return self.map(identity, x) if isinstance(x, Lazy) else x
@@ -87,6 +85,18 @@ class Tracer(Ops):
         out = self.empty((len(values), rows, values.shape[2]))
         self._append(Op("scatter", (values, index), (out,)))
         return out
+
+    def pack(self, x: Sparse, present: Array, room: int) -> Sparse:
+        arrays = self._sparse_arrays(max(x.shape[0], len(present)), x.shape[1], room)
+        self._append(Op("pack", (*x.arrays, present), arrays))
+        return Sparse(*arrays, x.width, x.dense)
+
+    def transpose(self, x: Sparse) -> tuple[Array, Sparse]:
+        models, room = x.shape[0], x.columns.shape[1]
+        arrays = self._sparse_arrays(models, room, room)
+        index, keys = (self._local(self.contiguous((models, room, n), np.int32)) for n in (1, 2))
+        self._append(Op("transpose", x.arrays, (index, *arrays, keys)))  # a GPU sorts in `keys`
+        return index, Sparse(*arrays, x.shape[1])
 
     def batch_rows(self, plan: Array, batch_size: int) -> tuple[Array, Array]:
         shape = len(plan), plan.shape[1] * batch_size, 1
@@ -148,14 +158,38 @@ class Tracer(Ops):
             self.local[allocation(x)] = x
         return x
 
-    def _input(self, x: Any) -> Any:
-        if not isinstance(x, Product | RowSum):
-            return float(x) if isinstance(x, np.floating) else x
-        operands, result = (x.a,) if x.b is None else (x.a, x.b), Intermediate(x.shape)
-        self.queue.append(
-            Op("product" if isinstance(x, Product) else "reduction", operands, (result,))
-        )
-        return result
+    def _sparse_arrays(self, models: int, rows: int, room: int) -> tuple[Array, Array, Array]:
+        forms = (rows, 2, np.int32), (room, 1, np.int32), (room, 1, np.float32)
+        return tuple(self._local(self.contiguous((models, r, c), kind)) for r, c, kind in forms)
+
+    def _read(
+        self, formula: Formula, args: Sequence[Any], out: Sequence[Array], index: Array = None
+    ) -> tuple[Trace, tuple[Any, ...], bool]:
+        """The formula's trace, its inputs, and whether it returns a tuple."""
+        picked = {} if index is None else {id(x): (len(x), index.shape[1], x.shape[2]) for x in out}
+        parts = [Placeholder(picked[id(x)]) if id(x) in picked else _placeholder(x) for x in args]
+        read = self.traced if _is_hashable((formula, *parts)) else _traced
+        traced, used, returns_tuple = read(formula, *parts)
+        if out and len(out) != len(traced.results):
+            raise ValueError(f"out has {len(out)} arrays for {len(traced.results)} results")
+        pairs = zip(args, parts, strict=True)
+        numbers = [x for arg, part in pairs if isinstance(part, Placeholder) for x in _split(arg)]
+        return traced, tuple(self._input(numbers[i], index) for i in used), returns_tuple
+
+    def _input(self, x: Any, index: Array) -> Any:
+        match x:
+            case Product(Transposed() as a, b):
+                return self.scattered(a, b)
+            case Product(Sparse() as a, b):
+                op = Op("sparse_product", (*a.arrays, b), (Intermediate(x.shape),), rows=index)
+            case Product(a, b):
+                op = Op("product", (a, b), (Intermediate(x.shape),))
+            case RowSum(a, b):
+                op = Op("reduction", (a,) if b is None else (a, b), (Intermediate(x.shape),))
+            case _:
+                return float(x) if isinstance(x, np.floating) else x
+        self.queue.append(op)
+        return op.outputs[0]
 
 
 def _traced(formula: Formula, *parts: Any) -> tuple[Trace, list[int], bool]:

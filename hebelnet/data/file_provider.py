@@ -25,6 +25,7 @@ ARRAY_READERS: dict[str, Callable[[Path], array_files.Openers]] = {
     "npz": array_files.open_npz,
     "hdf5": array_files.open_hdf5,
     "idx": array_files.open_idx,
+    "svmlight": array_files.open_svmlight,
 }
 NAMES = {
     "parquet": r"\.(parquet|pq|parq)(\.(gz|gzip|snappy|zstd?|br|lz4))?",  # its codec, that is
@@ -32,6 +33,7 @@ NAMES = {
     "npz": r"\.npz",
     "hdf5": r"\.(h5|hdf5?)",
     "csv": rf"\.(csv|tsv|txt){PACKED}",
+    "svmlight": rf"\.(svm|svmlight|libsvm){PACKED}",
     "workbook": r"\.(xls[xmb]?|ods)",
     "packed": rf"(\.(parquet|pq|npz|h5|hdf5?|xls[xmb]?|ods){PACKED}|\.(7z|rar))",
     "idx": r"[-.]idx\d?([-.]\w+)?(\.gz)?",
@@ -40,7 +42,7 @@ NAMES = {
 
 
 class FileProvider(Provider):
-    """The rows of a CSV, Excel, Parquet, NPY, NPZ, HDF5 or IDX file, or a folder of Parquet files.
+    """The rows of a CSV, Excel, Parquet, NPY, NPZ, HDF5, IDX or svmlight file, or a Parquet folder.
 
     `target`, `weights` and `group` name a table's columns or a file's arrays, or number the
     columns of an array. `inputs` names the array of inputs, by default x; the target's default is

@@ -1,15 +1,15 @@
 """Which of a file's arrays are the inputs, the targets, the row weights and the groups."""
 
-import math
 import posixpath
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, SettingError, listing, require, suggestion
 from hebelnet.data.preprocessing.sequences import checked_lengths, padded
-from hebelnet.data.provider import UNNAMED_TARGET, even_blocks
+from hebelnet.data.provider import UNNAMED_TARGET, even_blocks, row_bytes
 from hebelnet.data.readers.array_files import Openers
 
 
@@ -65,7 +65,7 @@ class LabeledArrays:
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
         """Whole chunks, where the file has them: a compressed one is unpacked for any part."""
-        size = math.prod(self.x.shape[1:]) * max(4, self.x.dtype.itemsize)
+        size = row_bytes(self.x)
         rows = even_blocks(min(rows, len(self)), rows, size)[0][1]
         grain = (getattr(self.x, "chunks", None) or [1])[0]
         grain = grain if grain * size <= 1 << 27 else 1
@@ -82,7 +82,7 @@ class LabeledArrays:
 
     def omit(self, names: Sequence[str], width: int) -> None:
         """Leave out those that number columns, unless the inputs are `width` wide without that."""
-        if self.x.shape[1:] != (width,):
+        if self.x.shape[1:] != (width,) and not is_scipy(self.x):
             for name in names:
                 if isinstance(self._place(name), int):
                     self._part("target", name)
@@ -111,6 +111,7 @@ class LabeledArrays:
     def _part(self, key: str, name: str) -> Any:
         if isinstance(place := self._place(name), str):
             return self._array(key, name)
+        require(not is_scipy(self.x), key, name, "no column of sparse rows")
         if len(shape := self.x.shape) != 2 or not -shape[1] <= int(name) < shape[1]:
             raise SettingError(f"{self.file}, of shape {shape}, has no column {name}", key)
         self.taken.append(place)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_array, as_host_array, on_gpu
+from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError, is_number, require
 from hebelnet.data.preprocessing.sequences import checked_lengths, padded
 from hebelnet.data.provider import (
@@ -16,6 +17,7 @@ from hebelnet.data.provider import (
     as_records,
     even_blocks,
     is_table,
+    row_bytes,
 )
 from hebelnet.data.row_forms import as_rows, check_row_labels
 
@@ -71,9 +73,10 @@ class DataProvider(Provider):
         else:
             for key, name in names.items():
                 require(False, key, name, "left out unless x is a table with such a column")
-            self._x = x.tocsr() if hasattr(x, "tocsr") else _sliceable(x)
+            self._x = _as_csr(x) if is_scipy(x) else _sliceable(x)
             self._shape = self._x.shape
-            self.in_memory = on_gpu(self._x) or type(self._x) is np.ndarray
+            self.in_memory = on_gpu(self._x) or type(self._x) in (np.ndarray, SparseRows)
+            self.in_memory |= is_scipy(x)
         self._lengths = None if lengths is None else checked_lengths(lengths, self._shape)
         self.in_memory = self.in_memory and lengths is None
         self._y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}
@@ -95,16 +98,19 @@ class DataProvider(Provider):
 
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
         if self._table is None:
-            x, y, weights = self._x[start:stop], {}, None
+            is_whole = stop - start == len(self) and is_scipy(self._x)  # whose slices are copies
+            x, y, weights = self._x if is_whole else self._x[start:stop], {}, None
         else:
             x, y, weights = self._table.read(start, stop)
         y = y or {name: values[start:stop] for name, values in self._y.items()}
         weights = weights if self._weights is None else self._weights[start:stop]
         x = x if self._lengths is None else padded(x, self._lengths[start:stop])
-        return x.toarray() if hasattr(x, "toarray") else x, y, weights
+        return x, y, weights
 
     def blocks(self, rows: int) -> list[tuple[int, int]]:
-        return even_blocks(len(self), rows, 4 * math.prod(self._shape[1:]))
+        is_sparse = self._table is None and is_scipy(self._x)
+        size = row_bytes(self._x) if is_sparse else 4 * math.prod(self._shape[1:])
+        return even_blocks(len(self), rows, size)
 
     def read_targets(self, start: int, stop: int) -> dict[str, np.ndarray]:
         if self._table is not None and not self._y:
@@ -122,6 +128,12 @@ class DataProvider(Provider):
         return None if self._table is None else self._table.read_weights(start, stop)
 
 
+def _as_csr(x: Any) -> Any:
+    if x.ndim != 2 or not type(x).__module__.startswith(("scipy", "hebelnet")):
+        raise InputError(f"sparse rows must be a matrix of SciPy's with two axes, not {x!r}")
+    return x.tocsr()
+
+
 def _is_series(values: Any) -> bool:
     library = type(values).__module__.partition(".")[0]
     return library in ("pandas", "polars", "pyarrow") and not is_table(values)
@@ -129,7 +141,7 @@ def _is_series(values: Any) -> bool:
 
 def _sliceable(values: Any) -> Any:
     """An array, unless it is on disk and should stay there."""
-    if isinstance(values, np.memmap) or type(values).__module__.startswith("h5py"):
+    if isinstance(values, np.memmap | SparseRows) or type(values).__module__.startswith("h5py"):
         return values
     if type(values).__name__ == "MaskedArray" and values.mask.any():
         blank: Any = np.nan if values.dtype.kind in "biuf" else None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, require_count, require_flag
 
 UNNAMED_TARGET = "target"
@@ -138,7 +139,7 @@ def sample_of(
 
     A `brief` sample is an eighth as large, and reads far less.
     """
-    blocks = blocks_of(provider, 1 << (7 if brief else 11))
+    blocks = blocks_of(provider, dense_block(width, 1 << (7 if brief else 11)))
     blocks = blocks[:: -(-len(blocks) // (32 if brief else 64))]
     wanted = min(SAMPLE_ROWS, 100 + SAMPLE_CELLS // max(1, width)) // (8 if brief else 1)
     share = wanted / sum(stop - start for start, stop in blocks)
@@ -154,10 +155,24 @@ def even_blocks(total: int, rows: int, row_bytes: int = 1) -> list[tuple[int, in
     return [(start, min(start + rows, total)) for start in range(0, total, rows)]
 
 
+def row_bytes(x: Any) -> int:
+    """Of an array's row, at four bytes a number or more; for a sparse one, on average."""
+    if is_scipy(x):
+        return int(8 * x.nnz // max(1, x.shape[0]))
+    return math.prod(x.shape[1:]) * max(4, int(x.dtype.itemsize))
+
+
+def dense_block(width: int, most: int = 1 << 13) -> int:
+    """The rows that a block may have if it is to be made dense."""
+    return max(1, min(most, MAX_BLOCK_BYTES // (4 * max(1, width))))
+
+
 def is_table(x: Any) -> bool:
     """Whether x has named columns. Asking imports none of the libraries that make such things."""
     if isinstance(x, np.ndarray):
         return x.dtype.names is not None
+    if is_scipy(x):  # one kind of which is a dict
+        return False
     return isinstance(x, Mapping) or hasattr(x, "columns") or as_records(x) is not None
 
 
@@ -165,7 +180,11 @@ def as_records(x: Any) -> list[Mapping[Any, Any]] | None:
     """The rows of x if it is a record (a dict of single values) or a list of them; else None."""
     if isinstance(x, list | tuple):
         return list(x) if x and all(isinstance(row, Mapping) for row in x) else None
-    return [x] if isinstance(x, Mapping) and any(map(is_single, x.values())) else None
+    return (
+        [x]
+        if isinstance(x, Mapping) and not is_scipy(x) and any(map(is_single, x.values()))
+        else None
+    )
 
 
 def is_single(value: Any) -> bool:

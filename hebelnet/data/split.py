@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, is_number, require, require_choice, require_count
 from hebelnet.core.remedies import remedy
 from hebelnet.data.provider import Name, Provider, blocks_of, read_rows
@@ -75,7 +76,11 @@ def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:
     """The blocks of a file so large that scattered validation rows would cost a pass of its own."""
     x = read_rows(data, 0, 1).x
     width = math.prod(x.shape[1:]) if hasattr(x, "shape") else len(getattr(x, "columns", x))
-    if data.in_memory or (len(data) * width < LARGE_CELLS and len(data) < LARGE_ROWS):
+    if (
+        data.in_memory
+        or is_scipy(x)
+        or (len(data) * width < LARGE_CELLS and len(data) < LARGE_ROWS)
+    ):
         return []
     blocks = blocks_of(data, 1 + (1 << 18) // max(1, width))
     return blocks if len(blocks) * min(fraction, 1 - fraction) >= 4 else []

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_array
+from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError
 from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows, read_weights
 
@@ -31,7 +32,7 @@ class Subset(Provider):
     def read(self, start: int, stop: int) -> tuple[Any, ...]:
         first, end, index = self._locate(start, stop)
         _, x, y, weights = read_rows(self.parent, first, end)
-        if not is_table(x):
+        if not (is_table(x) or is_scipy(x) or isinstance(x, SparseRows)):
             _require_finite(x := as_array(x), first, index)
         if len(index) == end - first:
             return x, y, weights

@@ -1,5 +1,6 @@
 """Opening the rows that a `data:` section names."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from hebelnet.core.errors import SettingError, listing, require
 from hebelnet.data import FileProvider, Preprocessing, Provider, hold_out
 from hebelnet.data.file_provider import kind_of, options_for
 from hebelnet.data.preprocessing.pipeline import Scale
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import is_table, read_rows
 from hebelnet.data.subset import Subset
 from hebelnet.data.tasks import Task
@@ -40,6 +42,10 @@ class Splits:
     validation: Provider | None
     test: Provider | None
     tasks: dict[str, Task] = field(default_factory=dict)
+
+    @functools.cached_property
+    def has_text(self) -> bool:
+        return self.preprocessing.finds_text(self.train)
 
 
 def open_splits(
@@ -112,6 +118,8 @@ def _open_files(config: DataConfig, seed: int, output: OutputLayer | None) -> tu
 
 
 def _scale(config: DataConfig, x: Any, output: OutputLayer | None) -> Scale:
+    if is_wide(x):
+        return "none"
     images = not (is_table(x) or config.sequences) and x.dtype == np.uint8 and x.ndim > 2
     if config.dataset or images:
         return "pixels"

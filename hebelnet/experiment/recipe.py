@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hebelnet.activations import ActivationName
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 from hebelnet.data.tasks import Task
 from hebelnet.layers import (
     Dropout,
+    GaussianNoise,
+    HiddenLayer,
     InputScale,
     Layer,
     LinearRegressionLayer,
@@ -22,6 +25,7 @@ from hebelnet.layers import (
     PeriodicEmbedding,
     PiecewiseLinearEmbedding,
     SoftmaxLayer,
+    TextNoise,
 )
 from hebelnet.layers.heads.labels import distinct
 from hebelnet.layers.heads.output import OutputLayer
@@ -30,6 +34,9 @@ from hebelnet.losses.regression import LOG_LINK_LOSSES
 from hebelnet.optimizers import AdamW, Cosine
 
 UNITS, MULTICLASS_UNITS = (192,) * 3, (256,) * 3
+SPARSE_UNITS = 32  # for each of very many columns
+TEXT_NOISE, SPARSE_NOISE = 0.6, 0.2  # see `TextNoise`
+SPARSE_EPS = 1e-3  # or Adam would give a column that occurs once as long steps as a common one
 PEAK_RATE = 0.01
 STEPS = 2_500  # about as many as a run takes, within the bounds on its epochs
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 50
@@ -71,13 +78,26 @@ class Recipe:
     classes: int = 0  # of a classification; any number above 2 will do for more
     log_link: bool = False
     variant: Variant = Variant()
+    is_sparse: bool = False  # and too wide to be made dense
+    has_text: bool = False
 
     @classmethod
-    def of(cls, task: Task, data: Provider, loss: object = None) -> Self:
+    def of(cls, task: Task, data: Provider, loss: object = None, has_text: bool = False) -> Self:
         x = read_rows(data, 0, 1).x
         columns = len(getattr(x, "columns", x)) if is_table(x) else math.prod(x.shape[1:])
         classes = _count_classes(data) if task == "classification" else 0
-        return cls(task, len(data), columns, data.batch_size, classes, str(loss) in LOG_LINK_LOSSES)
+        log_link = str(loss) in LOG_LINK_LOSSES
+        return cls(
+            task,
+            len(data),
+            columns,
+            data.batch_size,
+            classes,
+            log_link,
+            Variant(),
+            is_wide(x),
+            has_text,
+        )
 
     def trunk(self, l2: float = 0.0) -> list[Layer]:
         """The layers below the output layer."""
@@ -86,8 +106,14 @@ class Recipe:
         layers: list[Layer] = [Dropout(dropped)] if dropped else []
         # At so high a rate, a small table's strong decay would wipe the scales out.
         share = round(min(1.0, MOST_SCALE_DECAY / self.weight_decay), 2)
-        layers.append(InputScale(rate_multiplier=32, decay_multiplier=share))
         units, dropout = (MULTICLASS_UNITS, 0.1) if self.is_multiclass else (UNITS, 0.2)
+        if self.is_sparse:
+            layers += [
+                HiddenLayer(SPARSE_UNITS, "linear", init="zeros", l2=l2),
+                GaussianNoise(SPARSE_NOISE),
+            ]
+        layers += [TextNoise(TEXT_NOISE)] * self.has_text
+        layers.append(InputScale(rate_multiplier=32, decay_multiplier=share))
         dropout = dropout if variant.dropout is None else variant.dropout
         layers += [
             ParametricLayer(n, self.activation, Cosine(dropout), init="data", l2=l2)
@@ -106,6 +132,7 @@ class Recipe:
         return AdamW(
             Cosine(peak or self.variant.rate, warmup=0.05),
             betas=(0.9, 0.95),
+            eps=SPARSE_EPS if self.is_sparse else 1e-8,
             weight_decay=weight_decay,
         )
 
@@ -114,6 +141,7 @@ class Recipe:
         """The fewer the rows, the stronger."""
         strength = 375 if self.task == "multilabel" else 150
         factor = self.variant.decay * (4 if self.log_link else 1)  # counts tell little in each row
+        factor *= 0.1 if self.is_sparse else 1  # which would fall on the commonest columns
         return float(f"{factor * min(2.5, strength / self.rows**0.7):.2g}")
 
     @property

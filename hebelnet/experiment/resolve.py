@@ -60,7 +60,9 @@ def _portfolio(raw: RawConfig, recipe: Recipe, variants: Sequence[Variant]) -> d
 
 def _recipe(splits: Splits | None, loss: str | None) -> Recipe:
     return (
-        Recipe.of(splits.task, splits.train, loss) if splits else Recipe("classification", 1, 1, 1)
+        Recipe.of(splits.task, splits.train, loss, splits.has_text)
+        if splits
+        else Recipe("classification", 1, 1, 1)
     )
 
 

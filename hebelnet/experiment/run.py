@@ -17,7 +17,6 @@ from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import InputError
 from hebelnet.core.notices import quiet
 from hebelnet.data import Provider
-from hebelnet.data.provider import each_block
 from hebelnet.data.time_split import warn_of_dates
 from hebelnet.experiment.data import Splits, open_splits, without_hold_out
 from hebelnet.experiment.folder import in_progress, run_folder
@@ -180,7 +179,7 @@ def _check_test_rows(model: NeuralNet, test: Provider) -> None:
     if not len(test):
         raise InputError("there are no test rows")
     try:
-        for rows in each_block(test, 1024):
-            data.encode(rows)
+        for block in data.blocks(1 << 22):
+            data.read(*block)
     except InputError as error:
         raise InputError(f"in the test rows: {error}") from error

@@ -12,6 +12,7 @@ from hebelnet.core.errors import InputError
 from hebelnet.export.graph import Value, joined, mean, node, side_by_side
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.embeddings.categorical import Embedding
+from hebelnet.layers.embeddings.lookup import Lookup
 from hebelnet.layers.embeddings.periodic import wave
 from hebelnet.layers.embeddings.piecewise_linear import ramp
 from hebelnet.layers.link_terms import START, BypassChain, LinkTerms
@@ -40,6 +41,11 @@ def forward(layer: Any, x: Value) -> Value:
 
 def require_exportable(model: NeuralNet) -> None:
     """Refuse layers with no ONNX form. The exact class counts: a subclass may compute anything."""
+    for name in model.preprocessing.table.words if model.preprocessing.table else ():
+        raise InputError(
+            f"column {name!r} (text) cannot be exported, since ONNX cannot hash words; train "
+            "with it under drop, or with the type category under columns"
+        )
     for name, layer in model.walk():
         if type(layer) not in (*PASSES, LinkTerms, Steps):
             raise InputError(
@@ -128,6 +134,15 @@ def _embedding(layer: Embedding, x: Value) -> Value:
     return side_by_side([x.columns(0, layer.numbers), vectors]) if layer.numbers else vectors
 
 
+def _lookup(layer: Lookup, x: Value) -> Value:
+    parts = [x.columns(0, layer.others)] * (layer.others > 0)
+    parts = [_embedding(layer.categories, parts[0])] if layer.categories else parts
+    for i, table in enumerate(layer.ids, layer.others):
+        index = x.columns(i, i + 1).astype(np.int64)
+        parts.append(_flat(node("Gather", table.value.astype(np.float32), index), layer.width))
+    return side_by_side(parts)
+
+
 def _number_embedding(basis: Callable[..., Value], names: str, layer: Any, x: Value) -> Value:
     """An embedding whose `basis` takes the parameters `names`. h is (numbers, rows, size)."""
     if not layer.numbers:
@@ -147,11 +162,13 @@ PASSES: dict[type, Callable[[Any, Value], Any]] = {
     BypassChain: _bypass_chain,
     Chain: _chain,
     Embedding: _embedding,
+    Lookup: _lookup,
     layers.BatchEnsemble: _batch_ensemble,
     layers.BatchNorm: _batch_norm,
     layers.Columns: _columns,
     layers.Dropout: lambda layer, x: x,
     layers.GaussianNoise: lambda layer, x: x,
+    layers.TextNoise: lambda layer, x: x,
     layers.HiddenLayer: _hidden,
     layers.InputScale: lambda layer, x: x * layer.gain.value,
     layers.KOfNLayer: _affine,

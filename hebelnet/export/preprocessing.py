@@ -44,6 +44,8 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
             (codes if categories.embedded else dense).append(
                 code if categories.embedded else one_hot
             )
+        for name, ids in table.ids.items():
+            codes.append(_label_codes(inputs.declare(name, object), ids.values()).with_axis())
     else:
         pixels = preprocessing.scale == "pixels"
         x = inputs.declare("x", np.uint8 if pixels else array_type, preprocessing.raw_width)
@@ -59,7 +61,9 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
         raw = x.astype(float) / (255 if x.dtype == np.uint8 else 1)
         codes += [part.astype(np.float32) for part in _bypassed(raw, bypass)]
     if preprocessing.padding:
-        dense = [node("Pad", side_by_side(dense), np.array([0, 0, 0, preprocessing.padding]))]
+        width, row = preprocessing.padding, side_by_side(dense or codes[:1])
+        padded = node("Pad", row, np.array([0, 0, 0, width]))
+        dense = [padded if dense else padded.columns(1)]
     if whitener:
         centered = side_by_side(dense).astype(float) - whitener.mean
         dense = [centered.astype(np.float32) @ whitener.matrix]
@@ -76,7 +80,7 @@ def _numbers(table: Columns, inputs: Inputs) -> list[Value]:
     """Declares all columns, so that they stand in the table's order."""
     parts = []
     for name, kind in table.types.items():
-        x = inputs.declare(name, object if kind == "category" else float).with_axis()
+        x = inputs.declare(name, object if kind in ("category", "id") else float).with_axis()
         if kind == "date":
             parts += _date_features(x / dates.DAY)
         elif kind == "number":
@@ -135,13 +139,13 @@ def _codes(table: Columns, name: str, text: Value) -> Value:
     codes |= {key: codes[""] for key in NULLS if key not in categories.values}
     if "None" in categories.values:
         log.warning('%r has the category "None", so give "" and not None where it is missing', name)
-    return node(
-        "LabelEncoder",
-        text,
-        keys_strings=[*codes],
-        values_int64s=[*codes.values()],
-        default_int64=0,
-    )
+    return _label_codes(text, [*codes], [*codes.values()])
+
+
+def _label_codes(text: Value, keys: list[str], codes: list[int] | None = None) -> Value:
+    """By default the keys count from 1. Any other text gets 0."""
+    keys, codes = keys or [""], codes or [*range(1, len(keys) + 1)] or [0]
+    return node("LabelEncoder", text, keys_strings=keys, values_int64s=codes, default_int64=0)
 
 
 def _spellings(value: str) -> set[str]:

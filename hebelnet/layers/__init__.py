@@ -18,6 +18,7 @@ from hebelnet.layers.hidden import HiddenLayer
 from hebelnet.layers.maxout import MaxoutLayer
 from hebelnet.layers.noise.dropout import Dropout
 from hebelnet.layers.noise.gaussian_noise import GaussianNoise
+from hebelnet.layers.noise.text_noise import TextNoise
 from hebelnet.layers.normalization.batch_norm import BatchNorm
 from hebelnet.layers.normalization.input_scale import InputScale
 from hebelnet.layers.normalization.layer_norm import LayerNorm
@@ -51,5 +52,6 @@ __all__ = [
     "Residual",
     "RowSum",
     "SoftmaxLayer",
+    "TextNoise",
     "register_activation",
 ]

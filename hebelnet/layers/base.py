@@ -57,6 +57,21 @@ class InputLayout(NamedTuple):
     embedding_width: int
     steps: int  # of a sequence; 0 if the rows are none
     resets: bool  # whether a sequence has a reset signal
+    id_sizes: Sequence[int] = ()  # of the ids, whose codes come after the categories'
+    buckets: int = 0  # the sparse columns for words
+    width: int = 0  # all the dense ones
+
+    @property
+    def lookup_width(self) -> int:
+        """Of the vector for an id, and of that for a row's words."""
+        return 2 * self.embedding_width
+
+    @property
+    def words(self) -> range:
+        """Where that for the words stands in the first layer's input."""
+        start = self.width + len(self.embedding_sizes) * (self.embedding_width - 1)
+        start += len(self.id_sizes) * (self.lookup_width - 1)
+        return range(start, start + self.lookup_width * bool(self.buckets))
 
 
 class Layer(Editable, ABC, name=""):
@@ -137,6 +152,10 @@ class Layer(Editable, ABC, name=""):
         A user's layer may write to any. A built-in one names those that it does write to.
         """
         return [] if is_built_in(self) else [p for _, p in own_parameters(self) if p.frozen]
+
+    def takes_sparse(self) -> bool | None:
+        """Whether a built-in layer's input may be `Sparse`; None if it would only pass that on."""
+        return False
 
     def note_input_layout(self, layout: InputLayout, first: bool) -> None:
         """Called before `build` with what the model's rows hold. A `first` layer reads those."""

@@ -12,8 +12,9 @@ import numpy as np
 from hebelnet.backends import Array, Ops
 from hebelnet.backends.cpu import NumpyOps
 from hebelnet.backends.lazy import Shape
+from hebelnet.backends.sparse import Sparse
 from hebelnet.core.errors import InputError, require
-from hebelnet.core.registry import clone
+from hebelnet.core.registry import clone, is_built_in
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.parameter import Parameter, require_within_limit
 from hebelnet.layers.sample import Derived
@@ -64,6 +65,10 @@ class Chain(Layer, name=""):
             df_output, gradients = run_backward(layer, df_output, kept, ctx)
             parts.append(gradients)
         return df_output, merge(parts, ctx.ops)
+
+    def takes_sparse(self) -> bool | None:
+        answers = (is_built_in(layer) and layer.takes_sparse() for layer in self.layers)
+        return next((answer for answer in answers if answer is not None), False)
 
     def first_step_mixer(self, earlier: Layer | None) -> Layer | None:
         for layer in self.layers:
@@ -125,7 +130,7 @@ def _is_pair(result: object) -> bool:
     return isinstance(result, tuple) and len(result) == 2
 
 
-def run_on_host(layer: Layer, x: Array, ctx: Context | None = None) -> np.ndarray:
+def run_on_host(layer: Layer, x: Array, ctx: Context | None = None) -> Any:
     """The output (rows, n_out) for x (rows, n_in), outside training and without a stack."""
     ctx = ctx or Context(NumpyOps())
     ops = ctx.ops
@@ -133,5 +138,5 @@ def run_on_host(layer: Layer, x: Array, ctx: Context | None = None) -> np.ndarra
         p: ops.array(p.value).reshape(stacked_shape(1, p.value.shape))
         for p in layer.parameters().values()
     }
-    output, _ = run_forward(with_values(layer, values), ops.array(x)[None], ctx)
-    return np.asarray(ops.evaluate(output)[0])
+    output, _ = run_forward(with_values(layer, values), ops.batch(x), ctx)
+    return x if isinstance(output, Sparse) else np.asarray(ops.evaluate(output)[0])

@@ -96,7 +96,8 @@ class Dense(Layer, name=""):
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         drawn = starting_values(self.options["init"], rng, self.weights.value.shape, sample)
-        self.weights.value, self.bias.value = (a * self.options["init_scale"] for a in drawn)
+        scale = self.options["init_scale"]
+        self.weights.value, self.bias.value = (a if scale == 1 else a * scale for a in drawn)
 
     def buffers(self) -> list[Parameter]:
         return [p for p in super().buffers() if p is not self.weights and p is not self.bias]
@@ -106,6 +107,9 @@ class Dense(Layer, name=""):
 
     def first_step_mixer(self, earlier: Layer | None) -> Layer | None:
         return earlier or self
+
+    def takes_sparse(self) -> bool | None:
+        return True
 
     def affine(self, x: Array) -> Product:
         return Product(x, self.weights.value, self.bias.value)

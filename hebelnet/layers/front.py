@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hebelnet.layers.base import InputLayout, Layer
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.embeddings.categorical import Embedding
+from hebelnet.layers.embeddings.lookup import Lookup
 from hebelnet.layers.recurrent.steps import Steps
 
 
@@ -15,7 +16,7 @@ def reads_sequences(layers: Sequence[Layer]) -> bool:
 def connect(layers: Sequence[Layer], layout: InputLayout) -> Layer | None:
     """Tell the layers what the rows hold, and return the layer that must stand before them, if any.
 
-    That one reads what preprocessing adds to a row: category codes, or a sequence's mask. Its
+    That one reads what preprocessing adds to a row: codes, words, or a sequence's mask. Its
     class's name, in lower case, begins the stored names of its parameters.
     """
     network = Chain(layers)
@@ -24,6 +25,8 @@ def connect(layers: Sequence[Layer], layout: InputLayout) -> Layer | None:
     network.first_step_mixer(None)
     if layout.steps:
         return Steps(layout.steps, layout.resets)
+    if layout.id_sizes or layout.buckets:
+        return Lookup(layout)
     if layout.embedding_sizes:
         return Embedding(layout.embedding_sizes, layout.embedding_width)
     return None

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from hebelnet import linalg
 from hebelnet.backends import Array
 from hebelnet.backends.lazy import Shape
+from hebelnet.backends.sparse import SparseRows
 
 InitName = Literal["lecun", "he", "glorot", "orthogonal", "uniform", "zeros", "data"]
 ANCHOR_ROWS = 5
@@ -16,7 +17,9 @@ ANCHOR_ROWS = 5
 
 def lecun(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
     """Normal with variance 1 / n_in, which keeps the scale of the input."""
-    return rng.standard_normal((n_in, n_out), np.float32) / math.sqrt(n_in)
+    weights = rng.standard_normal((n_in, n_out), np.float32)
+    weights /= math.sqrt(n_in)
+    return weights
 
 
 def he(rng: np.random.Generator, n_in: int, n_out: int) -> Array:
@@ -52,21 +55,23 @@ INITIALIZERS: dict[str, Callable[[np.random.Generator, int, int], Array]] = {
 }
 
 
-def from_data(rng: np.random.Generator, x: np.ndarray, n_out: int) -> tuple[Array, Array]:
+def from_data(rng: np.random.Generator, x: Any, n_out: int) -> tuple[Array, Array]:
     """Weights and biases that suit the input rows x (Holzmüller et al. 2024).
 
     Over these rows each unit's x W + b has the deviation 1, and it is 0 at a random mix of five of
     them. So every unit bends where the data is, whatever the input's scale and offset.
     """
     weights = lecun(rng, x.shape[1], n_out)
-    z = x.astype(float) @ weights
+    is_sparse = isinstance(x, SparseRows)
+    z = (x.matrix if is_sparse else x.astype(float)) @ weights
     spread = z.std(axis=0)
     spread[spread <= 1e-6 * abs(z).max(axis=0)] = 1  # the rows are all alike
     # With few columns that vary, a unit's spread can be tiny by chance. Dividing by it would give
     # huge weights to those that do not vary yet, such as an embedding's.
-    still = np.ptp(x, axis=0) == 0
-    weights[still] *= np.minimum(1, 4 * spread / np.median(spread))
-    z = x.astype(float) @ weights if x[0, still].any() else z
+    if not is_sparse:
+        still = np.ptp(x, axis=0) == 0
+        weights[still] *= np.minimum(1, 4 * spread / np.median(spread))
+        z = x.astype(float) @ weights if x[0, still].any() else z
     rows = rng.integers(len(x), size=(ANCHOR_ROWS, n_out))
     anchors = np.take_along_axis(z, rows, axis=0) * rng.dirichlet([1] * ANCHOR_ROWS, n_out).T
     return weights / spread, -anchors.sum(axis=0) / spread

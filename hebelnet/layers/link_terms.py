@@ -6,6 +6,7 @@ import numpy as np
 
 from hebelnet.activations import logistic, softplus
 from hebelnet.backends import Array, ColumnIndex, sum_columns
+from hebelnet.backends.sparse import split_columns
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.hidden import HiddenLayer
@@ -100,10 +101,10 @@ class BypassChain(Chain, name=""):
         return super().build(n_in - self.columns)
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
-        super().initialize(rng, Derived(sample, lambda x, _: x[:, : -self.columns]))
+        super().initialize(rng, Derived(sample, lambda x, _: split_columns(x, self.columns)[0]))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
-        x, bypass = x[:, :, : -self.columns], x[:, :, -self.columns :]
+        x, bypass = split_columns(x, self.columns)
         if not (terms := self._terms()):
             return super().feed_forward(x, ctx)
         h, caches = Chain(self.layers[:-2]).feed_forward(x, ctx)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hebelnet.backends import Array
-from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.arrays import joined_rows
+from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError, listing
 from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.provider import (
@@ -23,6 +24,7 @@ from hebelnet.data.subset import Subset
 from hebelnet.layers.heads.output import OutputLayer, Targets
 
 SAMPLE_ROWS, SAMPLE_BLOCK_BYTES = 1024, 1 << 24
+TYPICAL_ROWS = 256
 
 
 class Encoded(NamedTuple):
@@ -38,6 +40,7 @@ class EncodedData:
     preprocessing: Preprocessing
     output: OutputLayer
     target_names: Sequence[str]
+    takes_sparse: bool = True  # whether the model's first layer does
 
     def __len__(self) -> int:
         return len(self.provider)
@@ -45,7 +48,8 @@ class EncodedData:
     def inputs(self, rows: Rows) -> Array:
         x = self.preprocessing.encode(rows.x, rows.start)
         require_rows(x, rows)
-        return x
+        must_be_dense = isinstance(x, SparseRows) and x.dense is None and not self.takes_sparse
+        return x.matrix.toarray() if must_be_dense else x
 
     def targets(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their weights."""
@@ -67,16 +71,34 @@ class EncodedData:
 
     @functools.cached_property
     def widths(self) -> tuple[int, ...]:
-        """Those of x, targets and weights."""
-        return tuple(part.shape[1] for part in self.read(0, 1)[:3])
+        """Those of the dense inputs, the targets and their weights."""
+        x, targets, weights, _ = self._first
+        is_all_sparse = isinstance(x, SparseRows) and x.dense is None
+        return 0 if is_all_sparse else x.shape[1], targets.shape[1], weights.shape[1]
+
+    @property
+    def sparse_width(self) -> int:
+        return int(x.matrix.shape[1]) if isinstance(x := self._first.x, SparseRows) else 0
 
     @property
     def row_bytes(self) -> int:
-        return 4 * sum(self.widths)
+        return self._input_bytes + 4 * sum(self.widths[1:])
 
     def blocks(self, size: int) -> list[tuple[int, int]]:
         """Ranges of rows whose inputs take about `size` bytes."""
-        return blocks_of(self.provider, max(1, size // (4 * self.preprocessing.width)))
+        return blocks_of(self.provider, max(1, size // self._input_bytes))
+
+    @functools.cached_property
+    def _first(self) -> Encoded:
+        return self.read(0, 1)
+
+    @functools.cached_property
+    def _input_bytes(self) -> int:
+        """Of a row. For sparse ones, the first few stand for all."""
+        if not self.sparse_width:
+            return 4 * self.preprocessing.width
+        x = self.read(0, min(len(self), TYPICAL_ROWS)).x
+        return int(4 * self.widths[0] + 8 + 8 * x.matrix.nnz // len(x))
 
     def sample(self, seed: int) -> Encoded:
         """Up to 1,024 rows, drawn at random from all, on the host."""
@@ -84,7 +106,7 @@ class EncodedData:
         chosen[rng.choice(len(self), min(len(self), SAMPLE_ROWS), replace=False)] = True
         some = replace(self, provider=Subset(self.provider, chosen))
         parts = [some.read(*block) for block in some.blocks(SAMPLE_BLOCK_BYTES)]
-        columns = [np.concatenate([as_host_array(a) for a in c]) for c in zip(*parts, strict=True)]
+        columns = map(joined_rows, zip(*parts, strict=True))
         order = rng.permutation(len(some))
         return Encoded(*(column[order] for column in columns))
 

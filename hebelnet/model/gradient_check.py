@@ -58,7 +58,8 @@ class _Objective:
         totals = weights[rows].sum(axis=0)
         loss_weights = weights[rows] / np.where(totals > 0, totals, 1) * model.head.task_weights
         self.x, self.targets, self.loss_weights = (
-            np.array(a, float)[None] for a in (x[rows], targets[rows], loss_weights)
+            NumpyOps(np.float64).batch(a.astype(float) if isinstance(a, np.ndarray) else a)
+            for a in (x[rows], targets[rows], loss_weights)
         )
         named = model.parameters()
         self.network = with_values(model.network(), {p: _start(p, rng) for p in named.values()})
@@ -103,7 +104,7 @@ class _Objective:
     def _forward(self) -> tuple[float, Any, Any, Context]:
         for p, value in self.buffers.items():
             p.value = value.copy()
-        rows = self.x.shape[1]
+        rows = self.targets.shape[1]
         ctx = Context(NumpyOps(np.float64), True, np.full((1, rows, 1), 1 / rows))
         z, cache = self.network.feed_forward(self.x, ctx)
         losses, df_z = run_loss(self.network.layers[-1], z, self.targets, self.loss_weights, ctx)

@@ -255,7 +255,16 @@ class NeuralNet(Explaining):
     def _add_front(self) -> None:
         p = self.preprocessing
         resets = p.reset_feature is not None
-        layout = InputLayout(p.numbers, p.embedding_sizes, p.embedding_width, p.steps, resets)
+        layout = InputLayout(
+            p.numbers,
+            p.embedding_sizes,
+            p.embedding_width,
+            p.steps,
+            resets,
+            p.id_sizes,
+            p.buckets,
+            p.layers_width,
+        )
         self._front = connect(self.layers, layout)
 
     def _add_link_terms(self, outputs: range | None = None) -> None:
@@ -279,7 +288,8 @@ class NeuralNet(Explaining):
             raise
 
     def encoded(self, data: Provider) -> EncodedData:
-        return EncodedData(data, self.preprocessing, self.head, self.target_names)
+        takes_sparse = bool(members_of(self)[0].network().takes_sparse())
+        return EncodedData(data, self.preprocessing, self.head, self.target_names, takes_sparse)
 
     def live_predictor(self, x: Any, device: str | None, compiled: bool = False) -> Predictor:
         """The model's own predictor, with the weights as they are now; by default where x is.

@@ -49,9 +49,8 @@ class Stack:
         self.tracking = tracking
         self.on_host: Weights = {}
         named = [member.parameters() for member in members]
-        largest = int(np.argmax([sum(np.size(p.value) for p in each.values()) for each in named]))
-        names = {p: name for name, p in reversed(named[largest].items())}  # once if tied
-        self.shapes = {name: np.shape(parameter.value) for parameter, name in names.items()}
+        names = {p: name for name, p in reversed(named[0].items())}  # once if tied
+        self.shapes = {n: max(np.shape(each[n].value) for each in named) for n in names.values()}
         self.sources = {name: [each[name] for each in named] for name in reversed(names.values())}
         self.values: Weights = {name: self._allocated(name) for name in self.sources}
         values = present_values(p for each in self.sources.values() for p in each)
@@ -60,7 +59,7 @@ class Stack:
         }
         for name in self.sources:
             self.push({name: self._packed(name, values)})
-        self.network: Chain = with_values(members[largest], dict.fromkeys(names))
+        self.network: Chain = with_values(members[0], dict.fromkeys(names))
         self.parameters = {n: p for n, p in self.network.parameters().items() if n in self.sources}
         self._bind(self.values)
 
@@ -108,25 +107,32 @@ class Stack:
             self.ops.assign(self.values[name], values)
         self.on_host |= weights if self.tracking else {}
 
-    def read(self, weights: Weights, members: Sequence[int]) -> list[dict[Parameter, np.ndarray]]:
-        """The values that these weights hold for some members, by the members' own parameters."""
-        host = {name: self.ops.to_host(values) for name, values in weights.items()}
+    def read(
+        self, weights: Weights, members: Sequence[int], is_last: bool = False
+    ) -> list[dict[Parameter, np.ndarray]]:
+        """The values that these weights hold for some members, by the members' own parameters.
+
+        If this `is_last`, the weights will change no more, and need not be copied.
+        """
+        fetch = np.asarray if is_last and self.ops.device == "cpu" else self.ops.to_host
+        host = {name: fetch(values) for name, values in weights.items()}
         self.on_host |= host if self.tracking else {}
         return [
             {
-                self.sources[name][m]: np.array(values[m].ravel()[: math.prod(shape)]).reshape(
-                    shape
-                )
+                self.sources[name][m]: np.array(
+                    values[m].ravel()[: math.prod(shape)],
+                    copy=self.size > 1 or self.tracking or None,
+                ).reshape(shape)
                 for name, values in host.items()
                 for shape in [self.member_shapes[name][m]]
             }
             for m in members
         ]
 
-    def pull(self, weights: Weights, members: Sequence[int]) -> list[int]:
+    def pull(self, weights: Weights, members: Sequence[int], is_last: bool = False) -> list[int]:
         """Copy weights into some members' own parameters. Returns those left out as not finite."""
         left_out = []
-        for m, values in zip(members, self.read(weights, members), strict=True):
+        for m, values in zip(members, self.read(weights, members, is_last), strict=True):
             if not all(np.isfinite(value).all() for value in values.values()):
                 left_out.append(m)
                 continue
@@ -141,6 +147,8 @@ class Stack:
         )
 
     def _packed(self, name: str, values: Mapping[Parameter, np.ndarray]) -> np.ndarray:
+        if self.size == 1 and not self.tracking:  # a large table is not worth a copy
+            return np.reshape(values[self.sources[name][0]], self.values[name].shape)
         host = np.zeros(self.values[name].shape, self.ops.dtype)
         for row, parameter in zip(host.reshape(self.size, -1), self.sources[name], strict=True):
             row[: np.size(values[parameter])] = np.ravel(values[parameter])

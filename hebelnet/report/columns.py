@@ -32,7 +32,7 @@ COLOURS = "first", "second", "muted"
 
 
 def column_cards(model: NeuralNet, unseen: Provider, device: str | None) -> Iterator[Html]:
-    weights = sum(parameter.value.size for parameter in model.parameters().values())
+    weights = model.weights_in_use()
     with model.perturbed(unseen, device) as perturber:
         most = int(np.clip(WORK / (weights * len(perturber.columns)), FEWEST_ROWS, MOST_ROWS))
         try:

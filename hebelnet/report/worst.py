@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.data.provider import is_table, read_rows
 from hebelnet.model.encoded import EncodedData
 from hebelnet.report.heads import view_of
@@ -29,7 +30,8 @@ def worst_rows(task: Task, data: EncodedData) -> Html:
     if is_table(read(1)[0]):
         names, cells = _table_cells(read(LINES), task.rows)
     else:
-        x = np.concatenate([as_host_array(row) for row in read(PICTURES)])
+        shown = (r[:, :MOST_COLUMNS].toarray() if is_scipy(r) else r for r in read(PICTURES))
+        x = np.concatenate([as_host_array(row) for row in shown])
         if (images := as_images(x, data.preprocessing.scale == "pixels")) is not None:
             return _gallery(images, task.rows, verdicts)
         x = x.reshape(len(x), -1)[:LINES, :MOST_COLUMNS]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hebelnet.backends import Array, make_ops
-from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.arrays import joined_rows
 from hebelnet.core.errors import InputError
 from hebelnet.core.notices import quiet
 from hebelnet.data import DataProvider, Preprocessing, Provider
@@ -127,8 +127,9 @@ def _held(rows: _Encoding, report: bool) -> Provider:
     if report:
         rows.preprocessing.report()
     targets = {name: _compact(np.concatenate([block[name] for block in y])) for name in y[0]}
-    inputs = np.concatenate([as_host_array(block) for block in x])
-    return DataProvider(inputs, targets, weights=np.concatenate(weights), stream=rows.stream)
+    return DataProvider(
+        joined_rows(x), targets, weights=np.concatenate(weights), stream=rows.stream
+    )
 
 
 def _compact(targets: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from hebelnet.backends import Ops, make_ops
 from hebelnet.core.errors import InputError
 from hebelnet.data import Provider
-from hebelnet.data.provider import each_block
+from hebelnet.data.provider import MAX_BLOCK_BYTES
 from hebelnet.model.encoded import EncodedData
 from hebelnet.model.inference.forward import ForwardPass
 from hebelnet.model.inference.pooling import pooled
@@ -47,8 +47,8 @@ def _outputs(models: Sequence[NeuralNet], data: EncodedData, ops: Ops) -> list[n
     with ops.active():
         stack = Stack([model.network() for model in models], ops)
         forward = ForwardPass(stack, data.preprocessing.width)
-        for rows in each_block(data.provider, 1 << 16):
-            x, *truth = data.encode(rows)
+        for block in data.blocks(MAX_BLOCK_BYTES):
+            x, *truth = data.read(*block)
             truths.append(truth)
             outputs.append(forward.each_model(x))
     targets, weights, row_weights = map(np.concatenate, zip(*truths, strict=True))

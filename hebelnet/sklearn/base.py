@@ -13,7 +13,8 @@ from hebelnet.backends import choose_device
 from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import InputError, require
 from hebelnet.core.notices import quiet
-from hebelnet.data import DataProvider, Provider
+from hebelnet.data import DataProvider, Preprocessing, Provider
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import UNNAMED_TARGET
 from hebelnet.data.row_forms import check_row_labels
 from hebelnet.data.tasks import Task
@@ -58,9 +59,10 @@ class BaseMLP(Fitting, Explaining):
         self._check_settings()
         deadline = Deadline.after(self.time_limit)
         rows = self._rows(X, y, sample_weight, reset=True)
-        rows = merged(*rows) if len(rows[1]) <= MERGED_ROWS else rows
+        rows = merged(*rows) if len(rows[1]) <= MERGED_ROWS and not is_wide(rows[0]) else rows
         data, (task, options) = self._provider(*rows), self._task()
-        recipe, validation = Recipe.of(task, data, options.get("loss")), self._eval_rows(eval_set)
+        recipe = Recipe.of(task, data, options.get("loss"), Preprocessing().finds_text(data))
+        validation = self._eval_rows(eval_set)
         device = choose_device(self.device)
         with quiet(logging.NOTSET if self.verbose else logging.INFO):
             preset = choose_preset(

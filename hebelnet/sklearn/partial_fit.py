@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.random import permute
+from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import DivergedError
 from hebelnet.data import Provider
 from hebelnet.data.provider import read_rows
@@ -95,7 +96,14 @@ class PartialFit:
         numbers[:, :coefficients] = overall[:, :coefficients]
         with ops.active():
             tables = [ops.array(table) for table in (noise_keys(seeds, 0, clock.steps)[0], numbers)]
-            parts, statuses = [ops.array(part) for part in (x, targets, weights)], []
+            parts, statuses = (
+                [
+                    x if type(x) is SparseRows else ops.array(x),
+                    ops.array(targets),
+                    ops.array(weights),
+                ],
+                [],
+            )
             for i, start in enumerate(starts):
                 batch = [part[start : start + data.batch_size] for part in parts]
                 given = Given(batch[0], "encoded", *batch[1:])

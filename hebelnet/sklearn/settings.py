@@ -124,5 +124,6 @@ class Settings(BaseEstimator):  # type: ignore[misc]
             layers = [*recipe.trunk(l2), head(recipe.task, l2=l2, **options)]
         # Without a hidden layer, nothing could straighten out the robust scaling's smooth clip.
         scale: Any = "robust" if len(layers) > 1 else "standard"
+        scale = "none" if recipe.is_sparse else scale
         scaling = Preprocessing(scale, offset=getattr(self, "offset", None), monotone=self.monotone)
         return NeuralNet(layers, seed, preprocessing=scaling)

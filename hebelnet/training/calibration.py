@@ -63,7 +63,7 @@ def _gradients(stack: Stack, batch: Encoded, key: np.ndarray) -> Gradients:
     shares = batch.weights / np.where(totals > 0, totals, 1) * head.task_weights
     ctx = Context(ops, True, np.full((1, rows, 1), 1 / rows), key.reshape(1, 1, 1))
     with ops.active():
-        z, caches = stack.network.feed_forward(ops.array(batch.x)[None], ctx)
+        z, caches = stack.network.feed_forward(ops.batch(batch.x), ctx)
         _, df_z = run_loss(head, z, ops.array(batch.targets)[None], shares[None], ctx)
         _, gradients = stack.network.backprop(df_z, caches, ctx)
         found = {n: gradients[p] for n, p in stack.parameters.items() if p in gradients}

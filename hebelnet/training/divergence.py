@@ -43,7 +43,7 @@ class LossLimit:
         with ops.active():
             stack = Stack([with_values(self.network, self.start)], ops)
             forward = ForwardPass(stack, self.data.preprocessing.width)
-            for rows in each_block(self.data.provider, forward.block):
+            for rows in each_block(self.data.provider, forward.block_for(self.probe.x)):
                 x, targets, weights, _ = self.data.encode(rows)
                 by_task = head.row_losses(forward.each_model(x)[0], targets) * (weights > 0)
                 losses = by_task @ head.task_weights

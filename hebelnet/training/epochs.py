@@ -12,6 +12,7 @@ import numpy as np
 
 from hebelnet.backends import Array, ColumnIndex
 from hebelnet.backends.formulas import identity
+from hebelnet.training.feed.device_rows import take
 from hebelnet.training.feed.resident import Feed, Span
 from hebelnet.training.feed.step_tables import StepTables
 from hebelnet.training.train_step import Batch, TrainStep
@@ -27,10 +28,11 @@ class EpochRunner:
     def __init__(self, step: TrainStep, feed: Feed, seeds: np.ndarray, epochs: int) -> None:
         self.step, self.feed, self.ops = step, feed, step.ops
         ops, size = step.ops, step.stack.size
-        step_flops = step.flops(feed.batch_size)
+        step_flops = step.flops(feed.batch_size, feed.batch_entries)
         interval = min(MAX_SYNC_INTERVAL, max(1, int(SYNC_SECONDS * ops.flops / step_flops)))
         column_bytes = 4 * size * feed.batch_size
-        self.gathers_ahead = column_bytes * feed.x.shape[2] < LARGE_BATCH_BYTES
+        is_small = column_bytes * feed.x.shape[2] < LARGE_BATCH_BYTES
+        self.gathers_ahead = is_small and not feed.batch_entries
         fitting = GRAPH_BYTES // (column_bytes * (feed.x.shape[2] if self.gathers_ahead else 1))
         self.graph_steps = min(MAX_GRAPH_STEPS, interval, max(1, fitting))
         self.sync_interval = interval - interval % self.graph_steps
@@ -80,12 +82,16 @@ class EpochRunner:
 
     def _gathered(self, rows: Array) -> tuple[Array, Array]:
         ops, feed = self.ops, self.feed
-        return ops.take_rows(feed.x, rows, operand=True), ops.take_rows(feed.targets, rows)
+        return take(ops, feed.x, rows), ops.take_rows(feed.targets, rows)
 
     def _step(self, key: Array, numbers: Array, *rows: Array) -> None:
         if not self.gathers_ahead:
             rows = *self._gathered(rows[0]), *rows[2:]
-        batch, size = Batch(*map(self.ops.named, Batch._fields, rows)), self.step.stack.size
+        x, *others = rows
+        if entries := self.feed.batch_entries:
+            x = self.ops.pack(x, others[-1], entries)
+        x, size = x if entries else self.ops.named("x", x), self.step.stack.size
+        batch = Batch(x, *map(self.ops.named, Batch._fields[1:], others))
         self.ops.named("numbers", numbers)
         losses = self.step(batch, key, numbers, numbers[:, :, -1:] if size > 1 else None)
         sums = self.sums[:size], self.sums[size:]

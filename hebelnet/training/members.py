@@ -91,7 +91,12 @@ class Members:
         groups: dict[Hashable, list[int]] = {}
         for place, model in enumerate(self.models):
             encoder = model.preprocessing
-            layout = encoder.width, encoder.numbers, len(encoder.embedding_sizes)
+            layout = (
+                encoder.width,
+                encoder.numbers,
+                len(encoder.embedding_sizes),
+                len(encoder.id_sizes),
+            )
             layers = self.has_blend and repr(form(model.network()))
             groups.setdefault((layout, layers), []).append(place)
         lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]

@@ -118,9 +118,9 @@ class Run:
         judged = [m for m in members if self.best and self.histories[m].best_epoch]
         with_best = [m for m in judged if best or m in lost]
         if others := [m for m in members if m not in with_best and m not in lost]:
-            self._hand_over(self.train_step.updater.model_weights(), others)
+            self._hand_over(self.train_step.updater.model_weights(), others, best and self.finished)
         if with_best:
-            self._hand_over(self.best, with_best)
+            self._hand_over(self.best, with_best, best and self.finished)
         # A run of one step is a plain update, from which a caller may read the gradient.
         if best and self.finished and self.epoch * self.runner.feed.steps_per_epoch.max() > 1:
             self._refit_biases([m for m in members if not self.histories[m].diverged])
@@ -133,9 +133,9 @@ class Run:
         for bias, shift in (pair for m in members for pair in self.corrections[m]):
             bias.value = (bias.value + shift).astype(bias.value.dtype)
 
-    def _hand_over(self, weights: Weights, members: Sequence[int]) -> None:
+    def _hand_over(self, weights: Weights, members: Sequence[int], is_last: bool) -> None:
         had = {m: [(p, p.value) for p in self.models[m].parameters().values()] for m in members}
-        not_finite = self.stack.pull(weights, members)
+        not_finite = self.stack.pull(weights, members, is_last)
         for m in members:
             loss = math.nan if m in not_finite else self.limits[m].probe_loss()
             if self.limits[m].allows(loss):

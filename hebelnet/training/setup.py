@@ -93,7 +93,7 @@ def set_up(
         list(map(NeuralNet.encoded, models, members.data)),
     )
     cleanup.callback(run.close)
-    if ops.quick_start and ops.is_compiling() and len(models) == 1:
+    if ops.quick_start and ops.is_compiling() and len(models) == 1 and not feed.batch_entries:
         ForwardPass(step.stack, data[0].preprocessing.width, ops.for_prediction()).compile_ahead()
     if folder:
         folder.begin(run)
@@ -102,7 +102,10 @@ def set_up(
 
 def _is_short_run_on_table(model: NeuralNet, step: TrainStep, feed: Feed, epochs: int) -> bool:
     """Each table has other sizes. Compiling for them would cost such a run more than it saves."""
-    steps, flops = epochs * feed.steps_per_epoch.max(), step.flops(feed.batch_size)
+    steps, flops = (
+        epochs * feed.steps_per_epoch.max(),
+        step.flops(feed.batch_size, feed.batch_entries),
+    )
     has_columns = model.preprocessing.table or model.preprocessing.scaler
     return bool(has_columns and steps <= SHORT_RUN_STEPS and flops <= SMALL_STEP_FLOPS)
 

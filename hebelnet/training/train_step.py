@@ -1,5 +1,6 @@
 """The train step: a forward pass, the loss, a backward pass and the update."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from hebelnet.optimizers import Optimizer
 from hebelnet.schedules import Clock, values_at
 from hebelnet.training.distributed.ranks import ALONE, Ranks
 from hebelnet.training.updater import Updater
+
+WIDEST_DENSE = 4096
 
 
 class Batch(NamedTuple):
@@ -59,6 +62,7 @@ class TrainStep:
             self.updater.coefficients(optimizers[0], Clock(np.zeros(1, int), 1, 1))
         )
         self.width = len(self.coefficients) + len(self.stack.scheduled)  # of `numbers`
+        self.has_ids = bool(models[0].preprocessing.id_sizes)
         learns = [any(not p.frozen for p in layer.parameters().values()) for layer in layers]
         self.lowest = [*learns, True].index(True)  # below this layer, no gradient is needed
 
@@ -113,9 +117,14 @@ class TrainStep:
             numbers[:, :, j] = [values_at(setting.members[m], clock) for m in members]
         return numbers
 
-    def flops(self, rows: int) -> int:
-        """Roughly: a product forward and two backward for each weight."""
-        return 6 * rows * sum(values.size for values in self.stack.values.values())
+    def flops(self, rows: int, entries: int = 0) -> int:
+        """Roughly: a product forward and two backward for each weight that a row meets.
+
+        Beside sparse `entries` or ids, a very tall matrix is taken to be the one for those.
+        """
+        most = max(entries // rows, WIDEST_DENSE) if entries or self.has_ids else math.inf
+        shapes = (values.shape for values in self.stack.values.values())
+        return int(6 * rows * sum(models * min(n, most) * width for models, n, width in shapes))
 
     def _normalized(self, weights: Array, total: Array, rows: int, ranks: Ranks) -> Array:
         """The weights of several batches, scaled so that each batch's add up to `total`."""

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hebelnet.backends import Array, RowSum, sum_columns
+from hebelnet.backends import Array, Product, RowSum, sum_columns
 from hebelnet.backends.formulas import identity
+from hebelnet.backends.sparse import Transposed
 from hebelnet.core.errors import InputError
 from hebelnet.layers.base import Gradients, is_off
 from hebelnet.model.stack import Stack, Weights, matrix_shape
@@ -86,10 +87,16 @@ class Updater:
         ops, values = self.ops, self.stack.values
         g = self.by_name(gradients)
         g = dict(zip(g, self.ranks.sum(ops, list(g.values())), strict=True))
+        touched = {}  # for a gradient by sparse rows, the rows of the weights that it has
+        for name, gradient in g.items():
+            if _is_sparse(gradient) and name not in self.matrix_rules:
+                touched[name], rows = ops.transpose(gradient.a.sparse)
+                g[name] = Product(rows, gradient.b)
         scale = None
         if self.clip_norm is not None and g:
-            g = {name: ops.evaluate(gradient) for name, gradient in g.items()}
-            squares = ops.add([ops.map(sum_columns, RowSum(a, a)) for a in g.values()])
+            arrays = {name: ops.evaluate(gradient) for name, gradient in g.items()}
+            g = arrays | {name: g[name] for name in touched}
+            squares = ops.add([ops.map(sum_columns, RowSum(a, a)) for a in arrays.values()])
             scale = ops.map(shrinkage, squares, self.clip_norm)
 
         for name, state in self.state.items():
@@ -99,14 +106,26 @@ class Updater:
             else:
                 # The gradient is still lazy, so the rule runs in its product and none is stored.
                 args = w, g[name], scale, *self.options[name], active, *c.values(), *state
-                ops.map(update, self.optimizer.rule, tuple(c), guard, *args, out=[w, *state])
+                rule_args = self.optimizer.rule, tuple(c), guard, *args
+                if name in touched:
+                    self._update_rows(name, touched[name], rule_args)
+                else:
+                    ops.map(update, *rule_args, out=[w, *state])
             if (limit := self.max_norms[name]) is not None:
                 ops.map(np.multiply, w, ops.map(shrinkage, RowSum(w, w), limit), out=[w])
-            if self.average is not None:
+            if self.average is not None and name not in touched:
                 mean, formula = self.model_values[name], self.optimizer.model_weight
                 ops.map(
                     _averaged, formula, mean, c[SHARE_OF_AVERAGE], active, w, *state, out=[mean]
                 )
+
+    def _update_rows(self, name: str, index: Array, args: Sequence[Any]) -> None:
+        """These rows are not averaged: a rare one's average would lag far behind it."""
+        out = [self.stack.values[name], *self.state[name]]
+        if self.average is None:
+            return self.ops.map_rows(index, update, *args, out=out)
+        formula, mean = self.optimizer.model_weight, self.model_values[name]
+        self.ops.map_rows(index, _update_and_keep, formula, *args, out=[mean, *out])
 
     def _update_matrix(
         self,
@@ -193,6 +212,15 @@ def update(
         moves = np.isfinite(new) if moves is None else moves & np.isfinite(new)
     pairs = zip((new_w, *new_state), (w, *state), strict=True)
     return tuple(new if moves is None else np.where(moves, new, old) for new, old in pairs)
+
+
+def _update_and_keep(model_weight: Callable[..., Any], *args: Any) -> tuple[Array, ...]:
+    w, *state = update(*args)
+    return model_weight(w, state), w, *state
+
+
+def _is_sparse(gradient: Any) -> bool:
+    return isinstance(gradient, Product) and isinstance(gradient.a, Transposed)
 
 
 def _descend(w: Array, direction: Array, state: State, c: Coefficients) -> tuple[Array, State]:

@@ -14,6 +14,7 @@ from hebelnet.layers.heads.output import HEADLINES, OutputLayer
 from hebelnet.metrics import metric_of
 from hebelnet.model.encoded import EncodedData
 from hebelnet.model.inference.forward import ForwardPass
+from hebelnet.training.feed.device_rows import take
 from hebelnet.training.feed.resident import ResidentFeed, deduplicated, should_stream
 
 
@@ -44,6 +45,7 @@ class Validator:
         self.distinct, self.places = deduplicated(data)
         self.truths = [_truth(rows) for rows in self.distinct]
         width = data[0].output.n_out()
+        self.block = forward.block if data[0].widths[0] else forward.sparse_block
 
         targets, weighted, rows = (part[:1] for part in self.truths[0])
         known = data[0].output.score(np.zeros((1, width)), targets, weighted, rows)
@@ -60,7 +62,7 @@ class Validator:
         self.latest: dict[int, Validated] = {}
         self.streamed = should_stream(data, self.ops)
         if self.streamed:  # now, while no loader upsets the counts
-            for block in each_block(data[0].provider, forward.block):
+            for block in each_block(data[0].provider, self.block):
                 data[0].inputs(block)
         else:
             self._record(width)
@@ -94,7 +96,7 @@ class Validator:
     def _record(self, width: int) -> None:
         """The pass over one block of rows, which `index` names."""
         ops, feed = self.ops, ResidentFeed(self.data, self.ops)
-        blocks = -(-feed.rows.max() // self.forward.block)
+        blocks = -(-feed.rows.max() // self.block)
         length = blocks * -(-feed.rows.max() // blocks)
         rows = feed.first_rows[:, None] + np.minimum(np.arange(length), feed.rows[:, None] - 1)
         self.feed, self.blocks = feed, np.split(rows[:, :, None], blocks, axis=1)
@@ -109,7 +111,7 @@ class Validator:
 
     def _block(self) -> None:
         ops = self.ops
-        x = ops.take_rows(self.feed.x, self.index, operand=True)
+        x = take(ops, self.feed.x, self.index)
         ops.map(identity, self.forward.traced(x), out=[self.z])
         if self.losses is not None:
             targets = ops.take_rows(self.feed.targets, self.index)
@@ -128,7 +130,7 @@ class Validator:
         return z, losses[0] if losses else None
 
     def _streamed(self, data: EncodedData) -> np.ndarray:
-        blocks = (data.inputs(rows) for rows in each_block(data.provider, self.forward.block))
+        blocks = (data.inputs(rows) for rows in each_block(data.provider, self.block))
         return np.concatenate([self.forward.each_model(x) for x in blocks], axis=1)
 
 

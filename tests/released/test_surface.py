@@ -42,7 +42,14 @@ INTERNAL = {
     ],  # two only refuse
     "Epoch": ["validated"],
     "Layer": [
-        *("buffers", "first_step_mixer", "needs_sequences", "note_input_layout", "per_model"),
+        *(
+            "buffers",
+            "first_step_mixer",
+            "needs_sequences",
+            "note_input_layout",
+            "per_model",
+            "takes_sparse",
+        ),
         *("registry_family", "stack_signature", "step_mixing_remedy", "type_name", "walk"),
         *("hidden_matrices", "widest_row"),
     ],

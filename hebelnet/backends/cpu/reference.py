@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import random
+from hebelnet.backends.cpu import sparse
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Product, RowSum, Shape
+from hebelnet.backends.sparse import Sparse, Transposed
 
 
 class NumpyOps(Ops):
@@ -44,6 +46,10 @@ class NumpyOps(Ops):
 
     def evaluate(self, x: Any) -> Array:
         match x:
+            case Product(Transposed() as a, b):
+                return self.scattered(a, b)
+            case Product(Sparse() as a, b, bias):
+                return sparse.product(*a.arrays, b) + (0 if bias is None else bias)
             case Product(a, b, bias):
                 return a @ b if bias is None else a @ b + bias
             case RowSum(a, b):
@@ -63,6 +69,25 @@ class NumpyOps(Ops):
         cells = (row * width + np.arange(width)).ravel()
         sums = np.bincount(cells, values.ravel(), models * rows * width)
         return sums.reshape(models, rows, width).astype(self.dtype)
+
+    def pack(self, x: Sparse, present: Array, room: int) -> Sparse:
+        spans, columns, values = sparse.pack(*x.arrays, present, room)
+        return Sparse(spans, columns, values, x.width, x.dense)
+
+    def transpose(self, x: Sparse) -> tuple[Array, Sparse]:
+        index, spans, rows, values = sparse.transpose(*x.arrays)
+        return index, Sparse(spans, rows, values, x.shape[1])
+
+    def map_rows(self, index: Array, formula: Formula, *args: Any, out: Sequence[Array]) -> None:
+        args = tuple(map(self.evaluate, args))
+        for m in range(len(out[0])):
+            count = np.count_nonzero((numbers := index[m % len(index), :, 0]) >= 0)
+            picked = {id(x): x[m, numbers[:count]][None] for x in out}
+            own = (x[m % len(x), None, :count] if isinstance(x, np.ndarray) else x for x in args)
+            given = [picked.get(id(x), part) for x, part in zip(args, own, strict=True)]
+            NumpyOps.map(self, formula, *given, out=list(picked.values()))
+            for x in out:
+                x[m, numbers[:count]] = picked[id(x)][0]
 
     def batch_rows(self, plan: Array, batch_size: int) -> tuple[Array, Array]:
         key, first, count, start = (plan[:, :, i, None] for i in range(4))

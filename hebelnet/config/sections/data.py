@@ -113,7 +113,9 @@ class DataConfig(Section):
         require(self.target != [], "target", self.target, "a column, or a list of columns")
         ReadOptions(**self.reading)
         for kind in self.target_columns.values():
-            require(kind != "date", "columns", kind, "number or category for a target")
+            require(
+                kind in ("number", "category"), "columns", kind, "number or category for a target"
+            )
         self.preprocessing()
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.core.errors import InputError, SettingError, require, require_choice
 from hebelnet.core.remedies import remedy
-from hebelnet.data.provider import Provider, each_block, read_rows
+from hebelnet.data.provider import Provider, dense_block, each_block, read_rows
 from hebelnet.layers.embeddings.piecewise_linear import bin_edges
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def fit_bypass(
     offset: str | None,
     monotone: Mapping[str, Direction],
     table: "Columns | None",
-    read: Callable[[Any, int], tuple[Any, Any]],
+    read: Callable[[Any, int], tuple[Any, ...]],
 ) -> Bypass | None:
     """`table` is None for an array, and `read` gives the raw numbers of some rows."""
 
@@ -176,7 +176,7 @@ def fit_bypass(
     if offset is None and not monotone:
         return None
     bypass = Bypass.fitted(sample, offset, monotone, place_of)
-    for rows in each_block(data) if bypass.offset is not None else ():
+    for rows in each_block(data, dense_block(sample.shape[1])) if bypass.offset is not None else ():
         bypass.check(numbers := as_host_array(read(rows.x, rows.start)[0]), rows.start)
         for y in (y[numbers[:, bypass.offset] == 0] for y in rows.y.values()):
             if y.dtype.kind in "biuf" and (y > 0).any():

@@ -22,8 +22,10 @@ from hebelnet.data.tables.categories import Categories
 from hebelnet.data.tables.cells import days_in, number_rows
 from hebelnet.data.tables.column_types import index_columns
 from hebelnet.data.tables.frames import as_table
+from hebelnet.data.tables.ids import Ids
 from hebelnet.data.tables.table import Table, whole_sample
 from hebelnet.data.tables.targets import read_target
+from hebelnet.data.tables.words import Words, texts_in
 from hebelnet.data.tables.zones import check_zone
 
 
@@ -46,9 +48,11 @@ class Columns:
     value_ranges: dict[str, ValueRange] = field(default_factory=dict)
     target_signs: dict[str, str] = field(default_factory=dict)
     zones: dict[str, str] = field(default_factory=dict)
+    ids: dict[str, Ids] = field(default_factory=dict)
+    words: dict[str, Words] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.zones = {}
+        self.zones, self.ids, self.words = {}, {}, {}
         for key, value in state.items():
             setattr(self, "value_ranges" if key == "extents" else key, value)
 
@@ -78,21 +82,28 @@ class Columns:
                 matrix[i : i + dates.FEATURES] = dates.date_features(days_in(table, names[name]))
         return matrix.T
 
-    def read(self, x: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
-        """The `numbers` and the categories' codes. Gaps and surprises are added to `counts`."""
+    def read(self, x: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `numbers`, the codes of the categories and then of the ids, and the free texts.
+
+        Gaps and surprises are added to `counts`.
+        """
         names = self.find(table := self.table(x))
         self.count_unusual(numbers := self.numbers(table), counts)
         for name, value_range in self.value_ranges.items():
             check_sign(table, names[name], value_range.sign)
         for name, zone in self.zones.items():
             check_zone(table, names[name], zone)
-        codes = np.empty((len(self.categories), len(table)), np.int32)
-        for i, (name, categories) in enumerate(self.categories.items()):
-            codes[i], missing = categories.codes(table, names[name])
+        coded: dict[str, Categories | Ids] = {**self.categories, **self.ids}
+        codes = np.empty((len(coded), len(table)), np.int32)
+        for i, (name, known) in enumerate(coded.items()):
+            codes[i], missing = known.codes(table, names[name])
             for event, cells in (EMPTY, missing), (UNSEEN, (codes[i] == 0) & ~missing):
                 if count := int(np.count_nonzero(cells)):
                     counts[event, name] = count
-        return numbers, codes.T
+        texts = np.empty((len(table), len(self.words)), object)
+        for i, name in enumerate(self.words):
+            texts[:, i] = texts_in(table, names[name])
+        return numbers, codes.T, texts
 
     def count_unusual(self, numbers: np.ndarray, counts: Counts) -> None:
         """Count the `numbers` that are missing, or far outside training's range."""
@@ -124,6 +135,13 @@ class Columns:
     def embedded(self, codes: np.ndarray) -> np.ndarray:
         """Those of the codes that the model embeds."""
         return codes.take(self._embedded_columns, axis=1).astype(np.float32)
+
+    def word_vectors(self, texts: np.ndarray) -> Any:
+        """The sparse rows for the texts that `read` gave. Each column has buckets of its own."""
+        from scipy.sparse import hstack
+
+        pairs = zip(self.words.values(), texts.T, strict=True)
+        return hstack([words.vectors(column.tolist()) for words, column in pairs], "csr")
 
     def note_targets(self, seen: Overview, sample: Table) -> None:
         self.target_types = {name: target.kind for name, target in seen.targets.items()}
@@ -169,6 +187,8 @@ class Columns:
         state = {f.name: copy.copy(getattr(self, f.name)) for f in fields(self)}
         state["categories"] = {name: asdict(c) for name, c in self.categories.items()}
         state["value_ranges"] = {name: dict(vars(r)) for name, r in self.value_ranges.items()}
+        state["ids"] = {name: ids.state() for name, ids in self.ids.items()}
+        state["words"] = {name: dict(vars(words)) for name, words in self.words.items()}
         return {"extents" if key == "value_ranges" else key: v for key, v in state.items()}
 
     @classmethod
@@ -176,13 +196,15 @@ class Columns:
         given = dict(state)
         given["categories"] = {n: Categories(**c) for n, c in state["categories"].items()}
         given["value_ranges"] = {n: ValueRange(**r) for n, r in given.pop("extents").items()}
+        given["ids"] = {n: Ids.from_state(ids) for n, ids in state.get("ids", {}).items()}
+        given["words"] = {n: Words(**words) for n, words in state.get("words", {}).items()}
         return cls(**given)
 
     @functools.cached_property
     def owners(self) -> list[str]:
         """For each column of `numbers`, the table's column that it comes from."""
-        widths = {"number": 1, "date": dates.FEATURES, "category": 0}
-        return [name for name, kind in self.types.items() for _ in range(widths[kind])]
+        widths = {"number": 1, "date": dates.FEATURES}
+        return [name for name, kind in self.types.items() for _ in range(widths.get(kind, 0))]
 
     @functools.cached_property
     def places(self) -> dict[str, int]:
@@ -227,7 +249,9 @@ class Columns:
 
     @functools.cached_property
     def _embedded_columns(self) -> np.ndarray:
-        return np.flatnonzero([c.embedded for c in self.categories.values()])
+        return np.flatnonzero(
+            [c.embedded for c in self.categories.values()] + [True] * len(self.ids)
+        )
 
 
 def _count_values(table: Table, name: str) -> int:

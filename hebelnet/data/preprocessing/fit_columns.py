@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from hebelnet.core.errors import InputError, SettingError, listing
 from hebelnet.core.remedies import remedy
@@ -12,6 +13,7 @@ from hebelnet.data.preprocessing.overview import Overview
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
 from hebelnet.data.preprocessing.value_ranges import ValueRange, sign_in
 from hebelnet.data.provider import Provider, each_block, read_rows, sample_of
+from hebelnet.data.readers.numerals import matches
 from hebelnet.data.tables.categories import Categories, CategoryCounts
 from hebelnet.data.tables.column_types import (
     are_row_numbers,
@@ -20,9 +22,13 @@ from hebelnet.data.tables.column_types import (
     looks_like_ids,
 )
 from hebelnet.data.tables.frames import as_table
+from hebelnet.data.tables.ids import IdCollector
 from hebelnet.data.tables.table import Table, joined
 from hebelnet.data.tables.text import is_text
+from hebelnet.data.tables.words import WordCounts, is_free_text
 from hebelnet.data.tables.zones import training_zone
+
+FIRST_ROWS, MANY_WORDS = 256, r"(?s).*((\pL+\PL+){4}\pL|\p{Han}{3}).*"
 
 
 def fit_columns(
@@ -39,16 +45,30 @@ def fit_columns(
     numbers = columns.numbers(sample, hint)
     statistics, overview = ColumnStatistics(numbers), Overview()
     counts = {name: CategoryCounts() for name, kind in types.items() if kind == "category"}
+    ids = {name: IdCollector() for name, kind in types.items() if kind == "id"}
+    words = {name: WordCounts() for name, kind in types.items() if kind == "text"}
+    collectors: dict[str, CategoryCounts | IdCollector | WordCounts] = {**counts, **ids, **words}
     for rows in each_block(data):
         table = columns.table(rows.x)
         statistics.add(columns.numbers(table, hint))
         overview.count_targets(rows.y)
-        for name, seen in counts.items():
+        for name, seen in collectors.items():
             seen.add(table, table.source.require([name])[0])
 
     unnamed, constant = index_columns(sample.source.names), statistics.constant()
     places, kept, categories = columns.places, {}, {}
     for name, kind in types.items():
+        if kind == "id":
+            kept[name], columns.ids[name] = kind, ids[name].merged(name)
+            overview.add_column(name, kind, ids[name].missing, f"{len(columns.ids[name]):,} values")
+            continue
+        if kind == "text":
+            kept[name], columns.words[name] = kind, words[name].fitted()
+            terms = len(columns.words[name].hashes)
+            overview.add_column(
+                name, kind, words[name].missing, f"{terms:,} words and pairs, hashed"
+            )
+            continue
         if kind == "category":
             fitted = Categories.fitted(sample.source, name, counts[name])
             overview.add_categories(name, counts[name], fitted)
@@ -85,6 +105,16 @@ def column_types(data: Provider, given: Mapping[str, str], drop: Collection[str]
     return _types(*_sample(data, given), drop)
 
 
+def has_text(data: Provider, given: Mapping[str, str], drop: Collection[str]) -> bool:
+    """Whether `column_types` would find any, which this tells far sooner for most tables."""
+    first = as_table(read_rows(data, 0, min(len(data), FIRST_ROWS)).x)
+    if not (names := [name for name in first.columns if is_text(first.stored_type(name))]):
+        return "text" in given.values()
+    cells = first.source.stacked(first.cells, names, pa.large_string())
+    is_possible = "text" in given.values() or matches(cells, MANY_WORDS).any()
+    return bool(is_possible) and "text" in column_types(data, given, drop).values()
+
+
 def _sample(data: Provider, given: Mapping[str, str]) -> tuple[Table, dict[str, str]]:
     """Rows from all over the table, and the `given` types under its spelling of their names."""
     width = len(as_table(read_rows(data, 0, 1).x).columns)
@@ -107,4 +137,7 @@ def _types(sample: Table, given: Mapping[str, str], drop: Collection[str]) -> di
     if idle := given.keys() - kept:
         raise SettingError(f"columns names {listing(idle)}, which is not an input", "columns")
     inferred = infer_types(sample, [name for name in kept if name not in given])
+    inferred |= {
+        n: "text" for n, k in inferred.items() if k == "category" and is_free_text(sample, n)
+    }
     return {name: given.get(name) or inferred[name] for name in kept}

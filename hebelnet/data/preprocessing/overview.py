@@ -71,6 +71,9 @@ class Overview:
         self.lines.append((name, kind, f"{int(s.missing[i]):,}", about))
         self.warnings += [_id_warning(name)] * is_id
 
+    def add_column(self, name: str, kind: str, gaps: int, about: str) -> None:
+        self.lines.append((name, kind, f"{gaps:,}", about))
+
     def add_index(self, name: str) -> None:
         self.lines.append((name, "number", "0", "left out: row numbers"))
 

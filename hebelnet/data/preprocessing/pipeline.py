@@ -10,6 +10,7 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
+from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import (
     InputError,
     require,
@@ -28,6 +29,7 @@ from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
 from hebelnet.data.preprocessing.matrices import as_floats, surely_within
 from hebelnet.data.preprocessing.scaling import Scaler
 from hebelnet.data.preprocessing.sequences import Sequences
+from hebelnet.data.preprocessing.sparse import sparse_rows, with_width
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
 from hebelnet.data.preprocessing.warning_counts import EMPTY, UNUSED, Counts, WarningCounts
 from hebelnet.data.preprocessing.whitening import Whitener
@@ -37,6 +39,7 @@ from hebelnet.data.provider import (
     Rows,
     as_names,
     as_records,
+    dense_block,
     each_block,
     is_table,
     read_rows,
@@ -50,7 +53,7 @@ if TYPE_CHECKING:
     from hebelnet.data.preprocessing.records import RecordReader
 
 Scale = Literal["auto", "none", "standard", "robust", "pixels"]
-ColumnType = Literal["number", "category", "date"]
+ColumnType = Literal["number", "category", "date", "id", "text"]
 Whiten = Literal["pca", "zca"]
 WHITEN_EPS = 1e-5
 
@@ -69,8 +72,9 @@ class Preprocessing:
     network's rate, and is `monotone` in the columns named there; an array's go by number.
 
     An encoded row holds the numbers, the flags of missing ones, second copies of those with heavy
-    tails, the one-hot categories, any padding, the codes of the categories that the model embeds,
-    and last the bypass: what stands for the offset and the monotone columns.
+    tails, the one-hot categories, a flag for each empty text, any padding, the codes of the
+    categories that the model embeds, those of the ids, and last the bypass: what stands for the
+    offset and the monotone columns. Words stand beside these, as sparse columns.
     """
 
     width: int
@@ -156,6 +160,15 @@ class Preprocessing:
         return self.table.embedding_sizes if self.table else []
 
     @property
+    def id_sizes(self) -> list[int]:
+        return [len(ids) + 1 for ids in self.table.ids.values()] if self.table else []
+
+    @property
+    def buckets(self) -> int:
+        """The number of sparse columns for words."""
+        return sum(words.buckets for words in self.table.words.values()) if self.table else 0
+
+    @property
     def steps(self) -> int:
         """The steps of a row, or 0 if the rows are no sequences."""
         return self._sequences.steps if self._sequences else 0
@@ -167,7 +180,7 @@ class Preprocessing:
             return self.width - self.steps * (1 + (self.reset_feature is not None))
         if self.scaler and not self.whitener:
             return len(self.scaler.gain)
-        return self.layers_width - len(self.embedding_sizes)
+        return self.layers_width - len(self.embedding_sizes) - len(self.id_sizes)
 
     @property
     def layers_width(self) -> int:
@@ -191,6 +204,14 @@ class Preprocessing:
 
             other._known_types = column_types(data, self.columns, self.drop)
         return other
+
+    def finds_text(self, data: Provider) -> bool:
+        """Whether these rows have a column that `fit` would take for free text."""
+        if self.sequences or not is_table(read_rows(data, 0, 1).x):
+            return False
+        from hebelnet.data.preprocessing.fit_columns import has_text
+
+        return has_text(data, self.columns, self.drop)
 
     def pad_to(self, width: int) -> None:
         """Add columns of zeros, so that nets whose rows would differ in width can be one stack."""
@@ -217,32 +238,35 @@ class Preprocessing:
                 data, sample, self.offset, self.monotone, self.table, self.read
             )
         self.width = self.scaler.width if self.scaler else self.raw_width
-        self.width += self.table.one_hot_width if self.table else 0
+        self.width += self.table.one_hot_width + len(self.table.words) if self.table else 0
         if self._sequences:
             self.width = self.read(first)[0].shape[1]
         if self.whiten:
-            blocks = (
-                as_host_array(self._dense(*self.read(r.x, r.start))) for r in each_block(data)
-            )
+            rows = each_block(data, dense_block(self.width))
+            blocks = (as_host_array(self._dense(*self.read(r.x, r.start))) for r in rows)
             settings = self.whiten, self.whiten_components, self.whiten_eps
             self.whitener = Whitener.fitted(blocks, self.width, *settings)
             self.width = self.whitener.matrix.shape[1]
-        self.width += len(self.embedding_sizes) + (self.bypass.width if self.bypass else 0)
+        self.width += len(self.embedding_sizes) + len(self.id_sizes)
+        self.width += self.bypass.width if self.bypass else 0
         self._warning_counts = WarningCounts()
 
     def encode(self, x: Any, start: int = 0) -> Array:
         """Finite floats (rows, width), on the device that x is on. x begins at row `start`.
 
-        x is an array, a frame, a record or a list of records.
+        x is an array, a frame, a record or a list of records. The result is `SparseRows` for a
+        table with text, and for a sparse matrix that needs no scaling.
         """
+        if is_scipy(x) and self.is_identity:
+            return sparse_rows(x, self.raw_width, start)
         return self.assemble(*self.read(x, start))
 
-    def read(self, x: Any, start: int = 0) -> tuple[Array, Any]:
-        """The first half of `encode`: the raw numbers, NaN where missing, and a table's codes."""
+    def read(self, x: Any, start: int = 0) -> tuple[Array, Any, Any]:
+        """The first half of `encode`: the raw numbers, and a table's codes and texts."""
         counts: Counts = {}
-        codes = None
+        codes = texts = None
         if self.table:
-            numbers, codes = self._read_records(x, counts) or self.table.read(x, counts)
+            numbers, codes, texts = self._read_records(x, counts) or self.table.read(x, counts)
         elif self._sequences:
             numbers = self._sequences.encode(x, start, self.scaler, counts)
         elif not self._is_ready(numbers := x):
@@ -252,17 +276,20 @@ class Preprocessing:
         if self.bypass:
             self.bypass.check(as_host_array(numbers), start)
         self._warning_counts.add(start, len(numbers), counts)
-        return numbers, codes
+        return numbers, codes, texts
 
-    def assemble(self, numbers: Array, codes: Any) -> Array:
+    def assemble(self, numbers: Array, codes: Any, texts: Any) -> Array:
         """The second half of `encode`."""
-        dense = self._dense(numbers, codes)
+        dense = self._dense(numbers, codes, texts)
         parts = [self.whitener.apply(dense) if self.whitener else dense]
         if self.table and (embedded := self.table.embedded(codes)).shape[1]:
             parts.append(embedded)
         if self.bypass:
             parts.append(np.asarray(self.bypass.encode(as_host_array(numbers)), like=dense))
-        return np.concatenate(parts, 1) if parts[1:] else parts[0]
+        x = np.concatenate(parts, 1) if parts[1:] else parts[0]
+        return (
+            SparseRows(self.table.word_vectors(texts), x) if self.table and self.table.words else x
+        )
 
     @property
     def silenced(self) -> list[int]:
@@ -308,10 +335,12 @@ class Preprocessing:
         self._warning_counts.report()
 
     def expect_more_rows(self) -> None:
-        """Scaling silences a column that never varies, but those rows were the first of many."""
+        """Let constant columns and unknown words count, since `fit` saw only the first rows."""
         if scaler := self.scaler:
             guess = 1 / np.maximum(abs(scaler.center), 1)
             scaler.gain = np.where(scaler.gain == 0, guess, scaler.gain)
+        for words in self.table.words.values() if self.table else ():
+            words.is_open = True
 
     def report_unlearned(self, x: Any, reported: set[tuple[str, str]]) -> None:
         """After `encode` of later training rows: warn, once each, of what they cannot teach."""
@@ -376,12 +405,12 @@ class Preprocessing:
             self._sequences = Sequences.of(data, self.reset_feature, self.scale)
             self.scaler = self._sequences.scaler(data)
             return None
-        self.raw_width = math.prod(as_array(first).shape[1:])
+        self.raw_width = math.prod((first if is_scipy(first) else as_array(first)).shape[1:])
         if not self.raw_width:
             raise InputError("x has no columns")
         if self.scale in ("standard", "robust"):
             statistics = ColumnStatistics(sample := self._sample(data, brief=False))
-            for rows in each_block(data):
+            for rows in each_block(data, dense_block(self.raw_width)):
                 statistics.add(self._host_numbers(rows))
             self.scaler = Scaler.fitted(self.scale, statistics)
             return sample
@@ -395,7 +424,7 @@ class Preprocessing:
         blocks = sample_of(data, self.raw_width, brief)
         return np.vstack([self._host_numbers(rows)[some] for rows, some in blocks])
 
-    def _dense(self, numbers: Array, codes: Any) -> Array:
+    def _dense(self, numbers: Array, codes: Any, texts: Any) -> Array:
         """All but the embedded codes and the bypass, before whitening."""
         dense = self.scaler.apply(numbers) if self.scaler and not self._sequences else numbers
         if self.bypass:
@@ -403,10 +432,11 @@ class Preprocessing:
             dense[:, self.silenced] = 0
         if not self.table:
             return dense
+        flags = [np.equal(texts, None).astype(np.float32)] if self.table.words else []  # type: ignore[call-overload]
         zeros = [np.zeros((len(dense), self.padding), np.float32)] if self.padding else []
-        return np.concatenate([dense, self.table.one_hot(codes), *zeros], 1)
+        return np.concatenate([dense, self.table.one_hot(codes), *flags, *zeros], 1)
 
-    def _read_records(self, x: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray] | None:
+    def _read_records(self, x: Any, counts: Counts) -> tuple[np.ndarray, Any, Any] | None:
         if self.table is None or (records := as_records(x)) is None:
             return None
         if self._records is None:
@@ -426,6 +456,8 @@ class Preprocessing:
         )
 
     def _array(self, x: Any) -> Array:
+        if is_scipy(x):
+            return with_width(x, self.raw_width).toarray()
         if not is_table(x := as_rows(x)):
             return as_array(x)
         from hebelnet.data.tables.frames import as_matrix

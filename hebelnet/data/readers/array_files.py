@@ -104,6 +104,13 @@ def open_idx(path: Path) -> Openers:
     return {"": lambda: read_idx(path)}
 
 
+def open_svmlight(path: Path) -> Openers:
+    from hebelnet.data.readers.sparse_files import read_svmlight  # SciPy is slow to import
+
+    x, y = read_svmlight(path)
+    return {"x": lambda: x, "y": lambda: y}
+
+
 def open_npz(path: Path) -> Openers:
     def unpacked(member: str) -> NpyArray:
         with blaming(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
@@ -114,6 +121,10 @@ def open_npz(path: Path) -> Openers:
 
     with blaming(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
+    if {"format.npy", "shape.npy", "data.npy"} <= set(members):
+        from hebelnet.data.readers.sparse_files import read_scipy_npz  # SciPy is slow to import
+
+        return {"": partial(read_scipy_npz, path)}
     return {name.removesuffix(".npy"): partial(unpacked, name) for name in members}
 
 

@@ -60,7 +60,7 @@ class Embedding(Layer, name=""):
         df_vectors = ops.empty((models, index.shape[1], self.width))
         source = df_output[:, :, self.numbers :].reshape(shape)
         ops.map(identity, source, out=[df_vectors.reshape(shape)])
-        return None, {self.table: ops.add_rows(df_vectors, index, sum(self.sizes))}
+        return None, {self.table: ops.add_rows(df_vectors, index, self.table.value.shape[1])}
 
     def stack_signature(self) -> list[Any]:
         """Without the sizes, since a stack fills up the tables of members with fewer categories."""

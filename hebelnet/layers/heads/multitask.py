@@ -9,7 +9,9 @@ from typing import Any, Self, cast
 import numpy as np
 
 from hebelnet.backends import Array, Ops
+from hebelnet.backends.sparse import Sparse
 from hebelnet.core.errors import InputError, listing, require, require_list, require_range
+from hebelnet.core.registry import is_built_in
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.heads.averaging import MemberWeights
@@ -70,6 +72,9 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
     def n_out(self) -> int:
         return sum(self.widths)
 
+    def takes_sparse(self) -> bool | None:
+        return all(is_built_in(head) for head in self.heads)
+
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         outputs, caches = zip(*(run_forward(head, x, ctx) for head in self.heads), strict=True)
         return ctx.ops.concatenate(outputs), caches
@@ -77,7 +82,8 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
     def backprop(self, df_output: Array, cache: Any, ctx: Context) -> tuple[Array, Gradients]:
         parts = zip(self.heads, self.by_head(df_output), cache, strict=True)
         df_inputs, gradients = zip(*(run_backward(*part, ctx) for part in parts), strict=True)
-        return ctx.ops.add(df_inputs), merge(gradients, ctx.ops)
+        is_last = ctx.training and isinstance(cache[0], Sparse)  # whose gradient would be dense
+        return None if is_last else ctx.ops.add(df_inputs), merge(gradients, ctx.ops)
 
     def loss(
         self, z: Any, targets: Array, loss_weights: Array, ctx: Context

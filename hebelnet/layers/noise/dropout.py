@@ -1,9 +1,11 @@
 """Dropout (Srivastava et al. 2014)."""
 
+from dataclasses import replace
 from typing import Any
 
 from hebelnet.backends import Array
 from hebelnet.backends.lazy import Shape
+from hebelnet.backends.sparse import Sparse
 from hebelnet.layers.base import Context, Gradients, Layer, is_off
 from hebelnet.schedules import Schedule, require_setting
 
@@ -29,10 +31,16 @@ class Dropout(Layer):
         require_setting("rate", rate, below=1)
         self.rate = rate
 
+    def takes_sparse(self) -> bool | None:
+        return None
+
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
-        noise, rate = noise_and_rate(self.rate, x.shape, ctx)
+        shape = (x.shape[0], *x.values.shape[1:]) if isinstance(x, Sparse) else x.shape
+        noise, rate = noise_and_rate(self.rate, shape, ctx)
         if noise is None:
             return x, None
+        if isinstance(x, Sparse):  # no gradient by such rows is needed in training
+            return replace(x, values=ctx.ops.map(drop, x.values, noise, rate)), None
         return ctx.ops.map(drop, x, noise, rate, low_precision=True), noise
 
     def backprop(self, df_output: Array, noise: Any, ctx: Context) -> tuple[Array, Gradients]:

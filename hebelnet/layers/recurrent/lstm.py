@@ -57,6 +57,9 @@ class LSTMLayer(Dense, name="lstm"):
     def note_input_layout(self, layout: InputLayout, first: bool) -> None:
         self.steps, self.first = layout.steps, first
 
+    def takes_sparse(self) -> bool | None:
+        return False
+
     def first_step_mixer(self, earlier: Layer | None) -> Layer | None:
         if isinstance(earlier, LSTMLayer):
             raise InputError("an LSTM layer that another one follows needs output='steps'")

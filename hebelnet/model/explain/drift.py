@@ -18,13 +18,18 @@ log = logging.getLogger("hebelnet")
 
 
 def drift(preprocessing: Preprocessing, data: Provider) -> dict[Column, float]:
-    """Each column's distance from training, between 0 and 1, largest first."""
+    """Each column's distance from training, between 0 and 1, largest first.
+
+    For ids it is the share that training has not seen. Free text has none.
+    """
     layout = Layout(preprocessing, columns_of([preprocessing]))
     then = layout.distribution
-    numbers, codes = RawRows.read(preprocessing, each_block(sampled(data, MOST_ROWS)))
+    numbers, codes, _ = RawRows.read(preprocessing, each_block(sampled(data, MOST_ROWS)))
     preprocessing.report()
     owners, firsts = np.unique(layout.of_numbers, return_index=True)  # a date goes by its day
-    distances = [*then.number_distances(numbers)[firsts], *then.category_distances(codes)]
+    categories, ids = np.hsplit(codes, [len(then.categories)])
+    distances = [*then.number_distances(numbers)[firsts], *then.category_distances(categories)]
+    distances += list((ids == 0).mean(axis=0))
     found = dict(sorted(zip([*owners, *layout.of_codes], distances, strict=True)))
     return largest_first({layout.columns[i]: float(distance) for i, distance in found.items()})
 

@@ -47,6 +47,8 @@ def partial_dependence(
     column, blocks = find_column(model.columns, name), list(each_block(data))
     rows, weights = model.read(blocks), np.concatenate([block.weights for block in blocks])
     i, layout = next((i, each) for i, each in model.layouts.items() if each.kind(column))
+    if (kind := layout.kind(column)) in ("id", "text"):
+        raise InputError(f"column {name!r} has the type {kind}, whose values make no curve")
     if not len(grid := _grid(layout, rows[i], column)):
         raise InputError(f"column {name!r} has no value in these rows that the model knows")
     changes = (functools.partial(Layout.with_value, column=column, value=value) for value in grid)

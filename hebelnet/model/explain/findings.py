@@ -1,5 +1,6 @@
 """What in the data should make a reader doubt a score."""
 
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -55,7 +56,8 @@ def shared_rows(data: EncodedData, others: Provider) -> int:
 
 
 def _hashed(rows: RawRows) -> np.ndarray:
-    cells = np.nan_to_num(np.hstack(rows).astype(float), nan=np.inf) + 0.0  # -0 is 0
+    texts = np.vectorize(lambda text: zlib.crc32((text or "").encode()), [float])(rows.texts)
+    cells = np.nan_to_num(np.hstack([rows.numbers, rows.codes, texts]), nan=np.inf) + 0.0  # -0 is 0
     bits = cells.view(np.uint64)
     factors = np.random.default_rng(0).integers(1 << 63, size=bits.shape[1], dtype=np.uint64) | 1
     return np.asarray(((bits ^ bits >> 32) * factors).sum(axis=1))
@@ -66,7 +68,7 @@ def _values(layout: Layout, rows: RawRows) -> Iterator[tuple[int, np.ndarray]]:
     for column, first in zip(*np.unique(layout.of_numbers, return_index=True), strict=True):
         yield column, rows.numbers[:, first].astype(float)
     categories = layout.table.categories.values() if layout.table else ()
-    for column, codes, known in zip(layout.of_codes, rows.codes.T, categories, strict=True):
+    for column, codes, known in zip(layout.of_codes, rows.codes.T, categories, strict=False):
         yield column, np.where((codes == 1) & (known.values[0] is None), np.nan, codes)
 
 

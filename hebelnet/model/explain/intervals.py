@@ -110,7 +110,8 @@ def _errors(scored: Scored) -> Iterator[Errors]:
 
 
 def _inputs(preprocessing: Preprocessing, blocks: Any) -> list[np.ndarray]:
-    return list(RawRows.read(preprocessing, blocks)) if preprocessing.width <= MOST_INPUTS else []
+    is_narrow = preprocessing.width <= MOST_INPUTS
+    return list(RawRows.read(preprocessing, blocks)[:2]) if is_narrow else []
 
 
 def _features(

@@ -114,7 +114,12 @@ class Explaining(ABC):
         )
 
     def explainer(self, model: Perturber) -> Explainer:
-        return Explainer(model, sum(p.value.size for p in self.parameters().values()))
+        return Explainer(model, self.weights_in_use())
+
+    def weights_in_use(self) -> int:
+        """Those that one row meets, roughly: not the tables of its ids and words."""
+        named = self.parameters().items()
+        return sum(p.value.size for name, p in named if "lookup." not in name)
 
     @contextmanager
     def perturbed(self, data: Provider, device: str | None) -> Iterator[Perturber]:

@@ -9,6 +9,7 @@ from hebelnet.backends.arrays import as_host_array
 from hebelnet.core.errors import InputError, listing, suggestion
 from hebelnet.data import Preprocessing
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import Rows
 from hebelnet.data.tables import dates
 
@@ -21,17 +22,29 @@ class RawRows(NamedTuple):
 
     numbers: np.ndarray
     codes: np.ndarray
+    texts: np.ndarray
 
     @classmethod
     def read(cls, preprocessing: Preprocessing, blocks: Iterable[Rows]) -> Self:
-        parts = [preprocessing.read(rows.x, rows.start) for rows in blocks]
+        parts = [preprocessing.read(_narrow(rows.x), rows.start) for rows in blocks]
         numbers = np.concatenate([as_host_array(part[0]) for part in parts])
         if preprocessing.table is None:
-            return cls(numbers, np.empty((len(numbers), 0), np.int32))
-        return cls(numbers, np.concatenate([part[1] for part in parts]))
+            return cls(numbers, *(np.empty((len(numbers), 0), kind) for kind in (np.int32, object)))
+        texts = [
+            np.empty((len(part[0]), 0), object) if part[2] is None else part[2] for part in parts
+        ]
+        return cls(numbers, np.concatenate([part[1] for part in parts]), np.concatenate(texts))
 
     def take(self, rows: Any) -> "RawRows":
-        return RawRows(self.numbers[rows], self.codes[rows])
+        return RawRows(*(part[rows] for part in self))
+
+
+def _narrow(x: Any) -> Any:
+    if is_wide(x):
+        raise InputError(
+            f"sparse rows of over {MOST_COLUMNS:,} columns cannot be examined a column at a time"
+        )
+    return x
 
 
 def columns_of(encoders: Sequence[Preprocessing]) -> list[Column]:
@@ -57,12 +70,12 @@ class Layout:
         place = {column: i for i, column in enumerate(columns)}
         owners: Any = self.table.owners if self.table else range(preprocessing.raw_width)
         self.of_numbers = np.array([place[column] for column in owners], int)
-        self.of_codes = np.array(
-            [place[name] for name in self.table.categories] if self.table else [], int
-        )
+        coded = [*self.table.categories, *self.table.ids] if self.table else []
+        self.of_codes = np.array([place[name] for name in coded], int)
+        self.of_texts = np.array([place[n] for n in self.table.words] if self.table else [], int)
 
     def kind(self, column: int) -> str | None:
-        """ "number", "date" or "category"; None if this preprocessing leaves the column out."""
+        """Its type, such as "number"; None if this preprocessing leaves the column out."""
         return self.table.types.get(str(self.columns[column])) if self.table else "number"
 
     @property
@@ -79,17 +92,21 @@ class Layout:
 
     def mixed(self, chosen: np.ndarray, own: RawRows, others: RawRows) -> RawRows:
         """For each row of the mask `chosen`, all rows: those columns from `own`, the rest not."""
-        pairs = zip((self.of_numbers, self.of_codes), own, others, strict=True)
+        pairs = zip((self.of_numbers, self.of_codes, self.of_texts), own, others, strict=True)
         blocks = [np.where(chosen[:, None, owners], a, b) for owners, a, b in pairs]
         return RawRows(*(x.reshape(x.shape[0] * x.shape[1], x.shape[2]) for x in blocks))
 
     def at_levels(self, levels: np.ndarray) -> RawRows:
-        """Made-up rows, with each column at that level of its own distribution in training."""
+        """Made-up rows, with each column at that level of its own distribution in training.
+
+        Their ids are unseen ones, and their texts empty.
+        """
         distribution = self.distribution
-        codes = np.empty((len(levels), len(self.of_codes)), np.int32)
-        for i, column in enumerate(self.of_codes):
+        codes = np.zeros((len(levels), len(self.of_codes)), np.int32)
+        for i, column in enumerate(self.of_codes[: len(distribution.categories)]):
             codes[:, i] = distribution.codes_at(i, levels[:, column])
-        return RawRows(self._with_dates(distribution.numbers_at(levels[:, self.of_numbers])), codes)
+        numbers = self._with_dates(distribution.numbers_at(levels[:, self.of_numbers]))
+        return RawRows(numbers, codes, np.full((len(levels), len(self.of_texts)), None))
 
     def with_value(self, rows: RawRows, column: int, value: Any) -> RawRows:
         """The rows with one column set to a number, to days since 1970, or to a category."""
@@ -99,10 +116,11 @@ class Layout:
             codes[:, self.of_codes == column] = known.index(value) + 1 if value in known else 0
         elif self.kind(column):
             numbers[:, self.of_numbers == column] = value
-        return RawRows(self._with_dates(numbers), codes)
+        return RawRows(self._with_dates(numbers), codes, rows.texts)
 
-    def encode(self, rows: RawRows) -> np.ndarray:
-        return np.asarray(self.preprocessing.assemble(*rows), np.float32)
+    def encode(self, rows: RawRows) -> Any:
+        x = self.preprocessing.assemble(rows.numbers, rows.codes, rows.texts)
+        return x if len(self.of_texts) else np.asarray(x, np.float32)
 
     def _with_dates(self, numbers: np.ndarray) -> np.ndarray:
         """A date's first number is its day, from which the others follow."""

@@ -86,7 +86,7 @@ def _backprop(member: Member, x: Array, df_z: np.ndarray) -> np.ndarray:
     network, ops = member.forward.stack.network, member.forward.ops
     if not len(x):
         return np.zeros(x.shape, ops.dtype)
-    _, cache = network.feed_forward(ops.array(x)[None], ctx := Context(ops))
+    _, cache = network.feed_forward(member.forward.on_device(x), ctx := Context(ops))
     df_x, _ = network.backprop(ops.array(df_z)[None], cache, ctx)
     return np.asarray(ops.to_host(ops.evaluate(df_x))[0])
 

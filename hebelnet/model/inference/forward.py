@@ -9,6 +9,7 @@ import numpy as np
 
 from hebelnet.backends import Array, Ops, random
 from hebelnet.backends.arrays import as_array
+from hebelnet.backends.sparse import SparseRows, for_each_model
 from hebelnet.core.registry import is_built_in
 from hebelnet.layers.base import Context
 from hebelnet.model.stack import Stack, Weights
@@ -39,8 +40,11 @@ class ForwardPass:
         self.stack, self.width, self.ops = stack, width, ops or stack.ops
         self.weights = weights or stack.values
         layers = [layer for _, layer in stack.network.walk()]
-        widest = max(width, *(layer.widest_row() for layer in layers))
-        self.block = max(1, BLOCK_ELEMENTS // (stack.size * widest))  # fast, yet small in memory
+        widest = max(1, *(layer.widest_row() for layer in layers))
+        self.block = max(1, BLOCK_ELEMENTS // (stack.size * max(width, widest)))  # fast, yet small
+        self.takes_sparse = bool(stack.network.takes_sparse())
+        sparse_block = min(MANY_ROWS, max(1, BLOCK_ELEMENTS // (stack.size * widest)))
+        self.sparse_block = sparse_block if self.takes_sparse else self.block
         self.compiled = compiled and self.ops.device == "cpu"
         self.block = min(self.block, TYPICAL_ROWS) if self.compiled else self.block
         fitting = RECORDED_ELEMENTS // sum((layer.widest_row() for layer in layers), width)
@@ -59,8 +63,8 @@ class ForwardPass:
         They are those of the first `depth` layers, with `finish` applied.
         """
         ops, rows = self.ops, x.shape[0]
-        if not (capacity := self._capacity(rows)):
-            x = ops.array(as_array(x) if rows else np.zeros((1, self.width)))[None]
+        if isinstance(x, SparseRows) or not (capacity := self._capacity(rows)):
+            x = self.on_device(x)
             z = ops.run(lambda: self.traced(x, depth, finish, self._key()))
             return ops.to_caller(z[0, :rows], like)
         if (program := self.programs.get(key := (capacity, depth, finish))) is None:
@@ -69,6 +73,16 @@ class ForwardPass:
         ops.copy_rows((inputs, x))
         z, located = replay()
         return ops.to_caller(located if rows == capacity else z[:rows], like)
+
+    def block_for(self, x: Any) -> int:
+        return self.sparse_block if isinstance(x, SparseRows) and x.dense is None else self.block
+
+    def on_device(self, x: Any) -> Any:
+        """A block of rows as the network takes it. For no rows, it has one of zeros."""
+        if not isinstance(x, SparseRows):
+            return self.ops.batch(as_array(x) if len(x) else np.zeros((1, self.width)))
+        x = x if len(x) else x.blank(1)
+        return self.ops.batch(x if self.takes_sparse or x.dense is not None else x.matrix.toarray())
 
     def outputs_in_place(self, x: Any, finish: Finish) -> Any:
         """`outputs` for very many rows on a GPU, without copying them; None if that cannot be."""
@@ -88,9 +102,8 @@ class ForwardPass:
     def each_model(self, x: Array) -> np.ndarray:
         """All models' outputs (models, rows, any) for the same rows, on the host."""
         ops, parts = self.ops, []
-        for start in range(0, len(x), self.block):
-            rows = ops.array(x[start : start + self.block])
-            rows = np.broadcast_to(rows, (self.stack.size, *rows.shape))
+        for start in range(0, len(x), block := self.block_for(x)):
+            rows = for_each_model(self.on_device(x[start : start + block]), self.stack.size)
             parts.append(ops.to_host(ops.run(lambda: self.traced(rows))))  # noqa: B023
         return np.concatenate(parts, axis=1)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hebelnet.backends import Array, Ops
 from hebelnet.backends.arrays import as_array, like
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.backends.trace import trace
 from hebelnet.core.errors import InputError
 from hebelnet.core.fingerprint import fingerprint
@@ -130,7 +131,10 @@ class Predictor:
 
     def blocks(self, data: Provider) -> Iterator[tuple[Rows, list[Array]]]:
         """The rows as they were read, and their `inputs`."""
-        for start, stop in blocks_of(data, _evened(len(data), self.block)) or [(0, 0)]:
+        block, is_plain = self.block, all(m.preprocessing.is_identity for m in self.members)
+        if is_plain and len(data) > block and is_scipy(read_rows(data, 0, 1).x):
+            block = min(member.forward.sparse_block for member in self.members)
+        for start, stop in blocks_of(data, _evened(len(data), block)) or [(0, 0)]:
             rows = read_rows(data, start, stop)
             inputs = self.inputs(rows.x, start)
             require_rows(inputs[0], rows)
@@ -174,9 +178,9 @@ class Predictor:
 
     def _in_blocks(self, forward: ForwardPass, x: Array, kind: Any, options: Any) -> Array:
         """A provider's own blocks may be larger than was asked."""
-        if len(x) <= self.block:
+        if len(x) <= (block := forward.block_for(x)):
             return forward.outputs(x, kind, **options)
-        parts = (x[start : start + self.block] for start in range(0, len(x), self.block))
+        parts = (x[start : start + block] for start in range(0, len(x), block))
         return np.concatenate([forward.outputs(part, kind, **options) for part in parts])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError
 from hebelnet.core.files import latest, save_or_divert
 from hebelnet.core.registry import describe
@@ -81,6 +82,7 @@ def _checksums(data: Provider) -> list[float]:
         y = as_matrix(rows.y)
         y = y if y.dtype.kind in "biuf" else np.array([zlib.crc32(str(v).encode()) for v in y.flat])
         places = rows.start + np.arange(1, len(rows.weights) + 1)
-        for i, part in enumerate((as_host_array(rows.x), y, rows.weights)):
+        x = rows.x.condensed() if isinstance(rows.x, SparseRows) else rows.x
+        for i, part in enumerate((as_host_array(x), y, rows.weights)):
             sums[i] += np.nansum(abs(part.reshape(len(places), -1).astype(float)), axis=1) @ places
     return [len(data), *sums.tolist()]

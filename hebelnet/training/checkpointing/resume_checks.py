@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError, function_hint
 from hebelnet.core.registry import create, describe
 from hebelnet.model.encoded import Encoded
@@ -71,7 +72,8 @@ def require_same_preprocessing(saved: dict[str, Any], model: NeuralNet) -> None:
 
 def checksums(rows: Encoded) -> list[float]:
     """Sums that tell data sets apart, but bear another machine's rounding, as no hash would."""
-    parts = map(as_host_array, rows[:3])
+    x = rows.x.condensed() if isinstance(rows.x, SparseRows) else rows.x
+    parts = map(as_host_array, (x, rows.targets, rows.weights))
     return [float(np.nansum(abs(a), axis=1, dtype=float) @ np.arange(1, len(a) + 1)) for a in parts]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.arrays import as_array
+from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError
 from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 
@@ -66,6 +67,8 @@ class Shard(Provider):
 def _joined(parts: tuple[Any, ...]) -> Any:
     if len(parts) == 1:
         return parts[0]
+    if is_scipy(parts[0]):
+        return SparseRows.joined([SparseRows(part) for part in parts]).matrix
     if not is_table(parts[0]):
         return np.concatenate([as_array(part) for part in parts])
     from hebelnet.data.tables.frames import as_table  # here, since Arrow is slow to import

@@ -1,7 +1,7 @@
 """Getting the training rows onto the device: all at once, or a chunk at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from hebelnet.core.errors import InputError
 from hebelnet.core.fingerprint import fingerprint
 from hebelnet.layers.dense import DEFAULTS
 from hebelnet.model.encoded import EncodedData
+from hebelnet.training.feed.device_rows import allocate, entry_counts, most_entries, put
 
 ALWAYS_RESIDENT_BYTES = 1 << 25  # for less, the free memory is not even looked up
 HOST_RESIDENT_BYTES = 1 << 30  # more than this is not copied from a disk into host memory
@@ -33,6 +34,7 @@ class Feed(ABC):
     x: Array
     targets: Array
     weights: Array
+    batch_entries = 0  # if x is sparse, the most non-zeros that a batch can have
 
     def __init__(self, data: Sequence[EncodedData]) -> None:
         self.rows = np.array([len(member) for member in data])
@@ -61,7 +63,9 @@ class ResidentFeed(Feed):
         distinct, places = deduplicated(data)
         self.first_rows = np.cumsum([0, *map(len, distinct)])[places]
         only = distinct[0] if len(distinct) == 1 and distinct[0].provider.in_memory else None
-        if only and (ops.device == "cpu" or on_gpu(only.read(0, 1).x)):
+        if len({bool(member.sparse_width) for member in distinct}) > 1:
+            raise InputError("models trained together need sparse rows for all, or for none")
+        if only and not only.sparse_width and (ops.device == "cpu" or on_gpu(only.read(0, 1).x)):
             whole = only.read(0, len(only))  # on the device already, and as a rule not copied
             self.x, self.targets, self.weights = (ops.array(part)[None] for part in whole[:3])
         else:
@@ -70,11 +74,23 @@ class ResidentFeed(Feed):
                     "models trained together need targets of one form: labels for all, or rows "
                     "of probabilities for all"
                 )
-            arrays = allocate(ops, sum(map(len, distinct)), data[0].widths)
-            self.x, self.targets, self.weights = arrays
-            for row, parts in _blocks(distinct):
-                for array, part in zip(arrays, parts, strict=True):
-                    ops.assign(array[:, row : row + len(part)], part[None])
+            self._load(distinct, ops)
+
+    def _load(self, data: Sequence[EncodedData], ops: Ops) -> None:
+        blocks: Iterable[tuple[int, Sequence[Array]]] = _blocks(data)
+        starts = np.zeros(1, int)  # of each row's entries
+        if sparse_width := max(member.sparse_width for member in data):
+            blocks = list(blocks)  # to learn how much room they take
+            counts = np.concatenate([entry_counts(parts[0]) for _, parts in blocks])
+            starts, self.batch_entries = (
+                np.append(0, counts.cumsum()),
+                most_entries(counts, self.batch_size),
+            )
+        arrays = allocate(ops, sum(map(len, data)), data[0].widths, sparse_width, int(starts[-1]))
+        self.x, self.targets, self.weights = arrays
+        for row, parts in blocks:
+            for array, part in zip(arrays, parts, strict=True):
+                put(ops.assign, array, part, row, int(starts[row]) if sparse_width else 0)
 
     def span_lengths(self) -> set[int]:
         return {int(self.steps_per_epoch.max())}
@@ -103,11 +119,6 @@ def deduplicated(data: Sequence[EncodedData]) -> tuple[list[EncodedData], list[i
     distinct = dict(zip(keys, data, strict=True))
     places = {key: place for place, key in enumerate(distinct)}
     return list(distinct.values()), [places[key] for key in keys]
-
-
-def allocate(ops: Ops, rows: int, widths: Sequence[int]) -> list[Array]:
-    """Contiguous arrays (1, rows, width)."""
-    return [ops.empty((1, 1, rows * width)).reshape(1, rows, width) for width in widths]
 
 
 def _coding(data: EncodedData) -> Hashable:

@@ -12,7 +12,8 @@ import numpy as np
 from hebelnet.backends import Ops
 from hebelnet.core.errors import InputError
 from hebelnet.model.encoded import EncodedData
-from hebelnet.training.feed.resident import Feed, Span, allocate, deduplicated
+from hebelnet.training.feed.device_rows import allocate, entry_counts, most_entries, put
+from hebelnet.training.feed.resident import Feed, Span, deduplicated
 
 CHUNK_BYTES = 1 << 28
 BLOCK_BYTES = 1 << 22  # smaller blocks mix the rows better, but each takes its time in Python
@@ -33,7 +34,16 @@ class StreamedFeed(Feed):
         self.chunk_steps = -(-self.steps // self.chunks)  # even, so that each hides the next's load
         self.chunks = -(-self.steps // self.chunk_steps)
         self.chunk_rows = self.chunk_steps * self.batch_size
-        self.arrays = allocate(ops, 2 * self.chunk_rows, self.data.widths)
+        self.starts, self.chunk_entries = None, 0  # of each row's non-zeros; the room for a chunk's
+        if width := self.data.sparse_width:
+            counts = np.concatenate(
+                [entry_counts(self.data.read(*b).x) for b in self.blocks.tolist()]
+            )
+            self.starts = np.append(0, counts.cumsum())
+            self.batch_entries = most_entries(counts, self.batch_size)
+            self.chunk_entries = most_entries(counts, self.chunk_rows)
+        rows, entries = 2 * self.chunk_rows, 2 * self.chunk_entries
+        self.arrays = allocate(ops, rows, self.data.widths, width, entries)
         self.x, self.targets, self.weights = self.arrays
         largest = int(np.diff(self.blocks).max()) * self.data.row_bytes
         self.loaders = min(ops.loaders, max(1, LOADING_BYTES // largest))
@@ -72,16 +82,16 @@ class StreamedFeed(Feed):
     def _load(self, place: Place, share: int) -> None:
         """One loader's share of a chunk."""
         try:
-            for start, stop, row in self._pieces(place)[share :: self.loaders].tolist():
+            for start, stop, row, entry in self._pieces(place)[share :: self.loaders].tolist():
                 if self.closed:
                     return
                 for array, part in zip(self.arrays, self.data.read(start, stop), strict=False):
-                    self.ops.send(array[:, row : row + stop - start], part[None])
+                    put(self.ops.send, array, part, row, entry)
         finally:
             self.ops.await_sent()
 
     def _pieces(self, place: Place) -> np.ndarray:
-        """The blocks of a chunk, cut off at its ends: start, stop and first row on the device."""
+        """The blocks of a chunk, cut off at its ends: start, stop, first row and first entry."""
         epoch, chunk = place
         order = np.arange(len(self.blocks))
         if self.shuffle[0]:
@@ -91,4 +101,7 @@ class StreamedFeed(Feed):
         offsets = ends - (stops - starts)
         first, end = offsets.clip(0, self.chunk_rows), ends.clip(0, self.chunk_rows)
         pieces = starts + first - offsets, starts + end - offsets, self._first_row(place) + first
-        return np.column_stack(pieces).compress(first < end, axis=0)
+        starts, stops, rows = (column[first < end] for column in pieces)
+        counts = 0 * rows if self.starts is None else self.starts[stops] - self.starts[starts]
+        first_entry = self._first_row(place) // self.chunk_rows * self.chunk_entries
+        return np.column_stack([starts, stops, rows, first_entry + counts.cumsum() - counts])

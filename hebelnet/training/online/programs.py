@@ -8,14 +8,16 @@ import numpy as np
 
 from hebelnet.backends import Array, sum_columns
 from hebelnet.backends.formulas import identity
+from hebelnet.backends.sparse import Sparse, SparseRows, for_each_model
 from hebelnet.core.errors import InputError
 from hebelnet.layers.base import buffers_of
 from hebelnet.model.stack import Weights
+from hebelnet.training.feed.device_rows import sparse_room
 from hebelnet.training.online.batches import BatchReader, Given, width
 from hebelnet.training.online.status import Status, not_finite
 from hebelnet.training.train_step import TrainStep
 
-FEWEST_ROWS = 32
+FEWEST_ROWS, FEWEST_ENTRIES = 32, 1024
 CHEAP_ROWS, MOST_PADDING = 512, 8
 Action = Literal["step", "gradients", "outputs"]
 
@@ -28,6 +30,7 @@ class Form(NamedTuple):
     kind: str
     columns: int  # of y
     checks_x: bool
+    entries: int  # the room for those of sparse rows
 
 
 @dataclass
@@ -73,10 +76,22 @@ class Programs:
     def run(self, action: Action, batch: Given, key: Array, numbers: Array) -> Any:
         """`key` and `numbers` have a row for each model. The result holds until the next call."""
         rows, columns = batch.x.shape[0], 1 if batch.y is None else width(batch.y)
-        form: Any = action, self.capacity(rows), batch.kind, columns, self.ops.holds(batch.x)
-        program = self.programs.get(form) or self._record(Form(*form))
+        entries = _room_for(batch.x) if type(batch.x) is SparseRows else 0
+        form: Any = (
+            action,
+            self.capacity(rows),
+            batch.kind,
+            columns,
+            self.ops.holds(batch.x),
+            entries,
+        )
+        program = self.programs.get(form) or self._record(Form(*form), batch.x)
         x, y, weights, count = program.located
-        copies = [(x, batch.x), (self.settings[0], key), (self.settings[1], numbers)]
+        copies = [(self.settings[0], key), (self.settings[1], numbers)]
+        if entries:
+            self._put_sparse(program.x, batch.x)
+        if x is not None:
+            copies.append((x, batch.x.dense if entries else batch.x))
         if batch.y is not None:
             copies.append((y, batch.y))
         if weighted := batch.weights is not None:
@@ -107,14 +122,25 @@ class Programs:
         ops.copy_rows((self.settings[1], numbers), *copies)
         self.updates[with_buffers]()
 
-    def _record(self, form: Form) -> Program:
+    def _put_sparse(self, out: Sparse, x: SparseRows) -> None:
+        self.ops.assign(out.spans, x.spans(rows=out.shape[1])[None])
+        for array, entries in (out.columns, x.matrix.indices), (out.values, x.matrix.data):
+            if len(entries):
+                self.ops.assign(array[:, : len(entries)], entries[None, :, None])
+
+    def _record(self, form: Form, like: Any) -> Program:
         ops, rows, width = self.ops, form.rows, self.reader.model.preprocessing.width
         tasks = len(self.step.head.task_weights) if form.kind == "encoded" else 1
-        x, y, weights = (ops.empty((1, rows, n)) for n in (width, form.columns, tasks))
+        y, weights = (ops.empty((1, rows, n)) for n in (form.columns, tasks))
+        is_all_sparse = form.entries and like.dense is None
+        x = None if is_all_sparse else ops.named("x", ops.empty((1, rows, width)))
         numbers = ops.array(np.arange(rows + 1.0).reshape(1, -1, 1))
         refused = ops.array(np.full(y.shape if form.kind == "raw" else (1, 1, 1), np.nan))
-        arrays = ops.named("x", x), y, weights, ops.empty((1, 1, 1))
-        program = Program(*arrays, numbers, refused, [ops.located(a[0]) for a in arrays])
+        arrays = y, weights, ops.empty((1, 1, 1))
+        located = [None if a is None else ops.located(a[0]) for a in (x, *arrays)]
+        if form.entries:
+            x = sparse_room(ops, rows, like.matrix.shape[1], form.entries, x)
+        program = Program(x, *arrays, numbers, refused, located)
         program.replay = ops.record(lambda: self._work(form, program), rows == self.batch_size)
         self.programs[form] = program
         return program
@@ -124,11 +150,7 @@ class Programs:
         present = ops.map(np.less, program.numbers[:, :-1], program.count)
         faults = ops.empty((1, form.rows, 3))
         targets, weights = self._checked(form, program, present, faults)
-        x = (
-            np.broadcast_to(program.x, (stack.size, *program.x.shape[1:]))
-            if stack.size > 1
-            else program.x
-        )
+        x = for_each_model(program.x, stack.size)
         batch = step.batches(x, targets, weights, present, form.rows, self.batch_size)
         # The layers write to copies, so that a pass that takes no step changes nothing.
         buffers = {name: ops.map(identity, stack.values[name]) for name in self.buffers}
@@ -176,6 +198,11 @@ class Programs:
         for name, new in buffers.items():
             old = self.step.stack.values[name]
             self.ops.map(_keep_if_finite, active, new, old, out=[old])
+
+
+def _room_for(x: SparseRows) -> int:
+    """A power of two, so that few programs serve all batches."""
+    return max(FEWEST_ENTRIES, 1 << int(x.matrix.nnz).bit_length())
 
 
 def _given(z: Array, df_z: Array, present: Array, count: Array) -> tuple[Array, Array]:

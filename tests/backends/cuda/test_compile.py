@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hebelnet as hn
 from hebelnet.activations import ACTIVATIONS
@@ -12,7 +13,7 @@ from hebelnet.backends import Product
 from hebelnet.backends.cuda.codegen.launches import Launch, on_streams
 from hebelnet.backends.cuda.ops import CudaOps
 from hebelnet.backends.cuda.schedule import tiles
-from hebelnet.data import DataProvider
+from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.layers import (
     BatchNorm,
     Dropout,
@@ -129,4 +130,19 @@ def test_a_trainer_s_and_a_predictor_s_kernels_compile(capability, monkeypatch):
     trainer.step(x, gradient=trainer.outputs(x))
     trainer.predict_proba(x)
     gpu.launches.append(Launch('#include "ptx.cuh"\n#include "copy.cuh"', b"", 1, 0))
+    compile_all(gpu)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("capability", "precision", "engine"), [(90, "bf16", "resident"), (75, "fp32", "graph")]
+)
+def test_sparse_rows_ids_and_words(capability, precision, engine, monkeypatch):
+    use_paper(gpu := PaperGpu(capability), monkeypatch)
+    y, options = np.arange(8) % 3, {"device": "cuda", "precision": precision, "engine": engine}
+    table = {"user": np.arange(8), "review": ["good", "bad"] * 4}
+    for x, columns in (sparse.eye_array(8), None), (table, {"user": "id", "review": "text"}):
+        layers = [Dropout(0.1), HiddenLayer(9), SoftmaxLayer()]
+        model = hn.NeuralNet(layers, preprocessing=Preprocessing(columns=columns))
+        hn.train(model, DataProvider(x, y, 4), AdamW(), 1, **options)
     compile_all(gpu)

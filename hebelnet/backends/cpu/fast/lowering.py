@@ -17,6 +17,7 @@ Axes = tuple[int, ...]
 ALL: Axes = 0, 1, 2
 # Rough nanoseconds. They decide only how work is shared, and never change a result.
 PER_TERM, PER_ELEMENT, PER_STATEMENT, PER_ROW = 0.03, 0.2, 0.03, 3.0
+PER_FETCH, TYPICAL_ENTRIES = 1.0, 100  # for an element of a row from anywhere in memory
 PER_OPERAND_ELEMENT = 0.5  # of a product: it is copied, and as a rule from another core's cache
 
 
@@ -39,7 +40,10 @@ def lowered(op: Op) -> Kernel | None:
     arrays = [x for x in (*op.reads, *op.outputs) if isinstance(x, np.ndarray)]
     if not all(x.ndim == 3 and x.size and x.dtype in (np.float32, np.int32) for x in arrays):
         return None
-    return {"map": _map, "product": _product}.get(op.kind, _on_rows)(op)
+    if op.kind in ("pack", "transpose"):
+        return None
+    lower = {"map": _map, "product": _product, "sparse_product": _sparse_product}
+    return lower.get(op.kind, _on_rows)(op)
 
 
 def _map(op: Op) -> Kernel | None:
@@ -47,8 +51,9 @@ def _map(op: Op) -> Kernel | None:
     assert formula
     statements = tuple((function, operands) for function, operands, _ in formula.statements)
     by_columns = shape[2] == 1 or outputs[0].strides[1] == 4 != outputs[0].strides[2]
-    axis = 1 if by_columns and shape[1] > 1 and not formula.has_reductions else 2
-    spanned = [k for k in ALL if all(out.shape[k] == shape[k] for out in outputs)]
+    index = [] if op.rows is None else [op.rows]
+    axis = 1 if by_columns and shape[1] > 1 and not (formula.has_reductions or index) else 2
+    spanned = [k for k in ALL if index or all(out.shape[k] == shape[k] for out in outputs)]
     if (
         not all(function in FUNCTIONS or function in maps.REDUCTIONS for function, _ in statements)
         or not _are_floats(outputs)
@@ -59,14 +64,16 @@ def _map(op: Op) -> Kernel | None:
     noise = {i: x for i, x in enumerate(op.inputs) if isinstance(x, Noise)}
     words = [n for x in noise.values() for n in _noise_words(x)]
     reads, writes = (tuple(_layout(x, axis) for x in arrays) for arrays in (inputs, outputs))
-    code = maps.Map(statements, formula.results, reads, writes, tuple(noise), axis)
-    arrays = [*inputs, *outputs]
+    indexed = tuple(i for i, x in enumerate(inputs) if op.is_indexed(x)) if index else None
+    code = maps.Map(statements, formula.results, reads, writes, tuple(noise), axis, indexed)
+    arrays = [*index, *inputs, *outputs]
+    follows = [(0, 2) if op.is_indexed(x) else ALL for x in arrays]
     per_element = PER_STATEMENT * len(statements) + PER_ELEMENT * sum(
         x.shape[axis] > 1 for x in arrays
     )
     divisible = tuple(k for k in spanned if k < 2 or not formula.has_reductions)
     address, cost = compiler.address(maps.write, code), _row_cost(per_element, axis)
-    return Kernel(address, shape, arrays, len(outputs), [ALL] * len(arrays), words, divisible, cost)
+    return Kernel(address, shape, arrays, len(outputs), follows, words, divisible, cost)
 
 
 def _product(op: Op) -> Kernel | None:
@@ -82,6 +89,15 @@ def _product(op: Op) -> Kernel | None:
 
     address = compiler.address(products.write)
     return Kernel(address, z.shape, arrays, 1, [(0, 1), (0, 2), ALL], [depth], ALL, cost)
+
+
+def _sparse_product(op: Op) -> Kernel:
+    index, (spans, columns, *_) = [] if op.rows is None else [op.rows], op.operands
+    arrays = [*op.operands, *index, *op.outputs]
+    follows = [(0, 1), (0,), (0,), (0, 2), *[(0, 1)] * len(index), ALL]
+    per_row = min(columns.shape[1] / spans.shape[1], TYPICAL_ENTRIES)
+    address = compiler.address(rows.sparse_product, *map(_layout, arrays))
+    return Kernel(address, op.shape, arrays, 1, follows, [], ALL, _row_cost(per_row * PER_FETCH, 2))
 
 
 def _on_rows(op: Op) -> Kernel | None:

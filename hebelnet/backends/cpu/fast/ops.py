@@ -41,6 +41,13 @@ class FastOps(Tracer, NumpyOps):
             with self.eager():  # NumPy can run more than can be traced, or else says what is wrong
                 return NumpyOps().map(formula, *args, out=out)
 
+    def map_rows(self, index: Array, formula: Formula, *args: Any, out: Sequence[Array]) -> None:
+        try:
+            super().map_rows(index, formula, *args, out=out)
+        except (NotAFormulaError, AttributeError, TypeError, ValueError):
+            with self.eager():
+                NumpyOps().map_rows(index, formula, *args, out=out)
+
     def execute(self, ops: list[Op], local: Collection[int] = ()) -> None:
         ops = self._allocated(ops)
         if self.blocks is not None:

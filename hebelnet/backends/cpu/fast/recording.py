@@ -27,7 +27,7 @@ class Block(NamedTuple):
 def is_large(op: Op) -> bool:
     if op.kind == "product":
         return bool(math.prod(op.shape) * op.operands[0].shape[2] >= LARGE_PRODUCT)
-    return op.kind == "map" and math.prod(op.shape) >= LARGE_MAP
+    return op.kind in ("map", "sparse_product") and math.prod(op.shape) >= LARGE_MAP
 
 
 def as_numpy_calls(blocks: Sequence[Block]) -> Call:

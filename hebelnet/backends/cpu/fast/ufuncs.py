@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import random
+from hebelnet.backends.cpu import sparse
 from hebelnet.backends.cpu.reference import NumpyOps
 from hebelnet.backends.lazy import Array, ColumnIndex, Noise, Shape
 from hebelnet.backends.op_list import Op
@@ -40,6 +41,10 @@ _FUNCTIONS: dict[Any, Callable[..., object]] = {
 def calls(op: Op) -> list[Call]:
     function: Callable[..., Any]
     args = op.operands
+    if op.kind == "map" and op.formula and op.rows is not None:
+        return [
+            partial(_REFERENCE.map_rows, op.rows, op.formula.__call__, *op.inputs, out=op.outputs)
+        ]
     if op.kind == "map":
         return _map(op, op.shape)
     if op.kind == "product":
@@ -50,6 +55,12 @@ def calls(op: Op) -> list[Call]:
         function = _sum_rows
     elif op.kind == "gather":
         function = _REFERENCE.take_rows
+    elif op.kind == "sparse_product":
+        function = sparse.product
+    elif op.kind == "pack":
+        function, args = sparse.pack, (*args, op.outputs[1].shape[1])
+    elif op.kind == "transpose":
+        return [partial(_store, op.outputs[:-1], sparse.transpose, args)]
     elif op.kind == "scatter":
         function, args = _REFERENCE.add_rows, (*args, op.shape[1])
     else:

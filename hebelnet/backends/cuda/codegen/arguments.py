@@ -86,9 +86,14 @@ def column_index() -> Argument:
 
 
 def gathered(source: View, index: View) -> Argument:
-    rows, numbers = array(source), array(index)
+    return in_rows(array(source), index)._replace(views=(source, index))
+
+
+def in_rows(rows: Argument, index: View) -> Argument:
+    """Those that the index names, to read or to write. Its `views` leave the index out."""
+    numbers = array(index)
     ctype = f"Gathered<{rows.ctype}, {numbers.ctype}>"
-    return Argument(ctype, rows.data + numbers.data, (source, index), by_row=True, whole=True)
+    return Argument(ctype, rows.data + numbers.data, rows.views, by_row=True, whole=True)
 
 
 def _access(view: View, streaming: bool) -> str:

@@ -1,4 +1,4 @@
-"""The jobs of all ops but products."""
+"""The jobs of the ops on dense rows, but for products."""
 
 import struct
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def reduction_job(f: Epilogue, shape: Shape, slices: int, a: View, b: View | Non
 def add_slices_job(f: Epilogue, shape: Shape, slices: View) -> Job:
     count, vectors = slices.shape[0] // shape[0], shape[1] * -(-shape[2] // 4)
     # A thread adds about as many slices as it can ask for at once.
-    lanes = max(min(8, _power_of_two(vectors)), THREADS // _power_of_two(-(-count // 8)))
+    lanes = max(min(8, power_of_two(vectors)), THREADS // power_of_two(-(-count // 8)))
     fields = [extent(shape, count), source := arguments.array(slices)]
     return with_epilogue("AddSlicesJob", [source.ctype, lanes], fields, f, shape)._replace(
         blocks=shape[0] * -(-vectors // lanes),
@@ -87,5 +87,5 @@ def with_epilogue(
     return Job(f"{f.source}using Job = {ctype};", data, shape, 0, reads, writes, whole=whole)
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()

@@ -168,4 +168,9 @@ struct Gathered {
     p.row = (int)index.first(p);
     return source.read(p);
   }
+
+  DEVICE void write(Place p, Vec4 q, bool held) const {
+    p.row = (int)index.first(p);
+    source.write(p, q, held);
+  }
 };

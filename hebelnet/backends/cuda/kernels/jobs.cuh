@@ -6,6 +6,7 @@
 #include <random.cuh>
 #include <epilogue.cuh>
 #include <map.cuh>
+#include <sparse.cuh>
 #include <precisions.cuh>
 #include <loaders.cuh>
 #include <mma.cuh>

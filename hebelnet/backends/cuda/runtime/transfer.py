@@ -27,7 +27,7 @@ class Sender:
         self.turns = itertools.cycle(zip(buffers, events, strict=True))
 
     def send(self, out: Array, values: Array) -> None:
-        """`out` is contiguous float32."""
+        """`out` is contiguous, of float32 or int32."""
         with self.device:
             if isinstance(values, cupy.ndarray):
                 out[...] = cupy.asarray(values)
@@ -38,7 +38,7 @@ class Sender:
                 piece = flat[start : start + BUFFER_FLOATS]
                 buffer, crossed = next(self.turns)
                 crossed.synchronize()
-                buffer[: piece.size] = piece
+                buffer.view(out.dtype)[: piece.size] = piece
                 to = out.data + 4 * start
                 to.copy_from_host_async(buffer.ctypes.data, 4 * piece.size, self.stream)
                 crossed.record(self.stream)

@@ -96,7 +96,8 @@ class Products:
 
     def streams(self, op: Op) -> bool:
         """Whether it updates weights that would only push more useful data out of the cache."""
-        return op.kind != "map" and op.in_place and self.state_bytes > self.gpu.cache_bytes
+        whole = op.kind not in ("map", "sparse_product")
+        return whole and op.in_place and self.state_bytes > self.gpu.cache_bytes
 
     def tile(self, op: Op) -> Tile | str:
         if not op.formula and self._suits_cublas(op):

@@ -11,6 +11,7 @@ from hebelnet.backends import random, trace
 from hebelnet.backends.cpu.fast.kernels.elementary import FUNCTIONS
 from hebelnet.backends.cpu.fast.kernels.function import Function, Variable
 from hebelnet.backends.cpu.fast.kernels.memory import Layout, Operand, extent, lane_numbers, mask
+from hebelnet.backends.cpu.fast.kernels.rows import unless_skipped
 from hebelnet.backends.cpu.fast.kernels.values import FLOAT, INT, Value, maximum, where
 
 # A velocity that decays for long passes through the denormals, which slow some processors a
@@ -28,18 +29,22 @@ class Map(NamedTuple):
     outputs: tuple[Layout, ...]
     noise: tuple[int, ...]  # the inputs that are keys of `Noise`
     axis: int  # along which vectors lie: 2, or 1 for a single column or a transposed result
+    indexed: tuple[int, ...] | None = None  # for `map_rows`: the inputs that are outputs too
 
 
 def write(f: Function, formula: Map) -> None:
     """Its last arguments are for each noise: the stream, and its counter's steps on two axes."""
     (shape, origin), axis, lanes = extent(f), formula.axis, f.target.lanes
+    rows = [] if formula.indexed is None else [Operand(f, "strided")]
     inputs = [Operand(f, layout.access, axis) for layout in formula.inputs]
     outputs = [Operand(f, layout.access, axis) for layout in formula.outputs]
     noise = {i: f.words(3) for i in formula.noise}
 
     def read(i: int, index: Sequence[Value], count: Value | None) -> Value:
         if i not in noise:
-            x = inputs[i].load(index, lanes, count)
+            x = inputs[i].load(
+                picked(index) if i in (formula.indexed or ()) else index, lanes, count
+            )
             return x.cast("bitcast", INT).cast("sitofp", FLOAT) if formula.inputs[i].is_int else x
         steps = noise[i]
         first = sum(steps[k] * (origin[k] + index[k]) for k in (1, 2))
@@ -70,14 +75,21 @@ def write(f: Function, formula: Map) -> None:
         for i, name, y in zip(places, names, evaluate(names, position, count), strict=True):
             is_computed = str(name)[0] == "t"  # a copy keeps every bit
             flushed = where(abs(y) < FLUSHED_BELOW, 0, y) if is_computed else y
-            outputs[i].store(index(position), flushed, count)
+            outputs[i].store(picked(index(position)), flushed, count)
 
     def index(position: Value) -> tuple[Value, Value, Value]:
         return (m, row, position) if axis == 2 else (m, position, row)
 
+    def picked(index: Sequence[Value]) -> Sequence[Value]:
+        return (m, number, index[2]) if rows else index
+
     zero = f.constant(0)
     once = [i for i, out in enumerate(outputs) if out.access == "broadcast"]
-    with f.loop(shape[0]) as m, f.loop(shape[3 - axis]) as row:
+    with (
+        f.loop(shape[0]) as m,
+        f.loop(shape[3 - axis]) as row,
+        unless_skipped(f, rows, m, row) as number,
+    ):
         keys = {i: random.absorb(f.load(inputs[i].at(m), INT), _int(noise[i][0])) for i in noise}
         of_row = {
             f"x{i}": read(i, index(zero), None)

@@ -1,5 +1,8 @@
 """Kernels that add up, pick and shuffle rows. `Ops` says what each computes."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
 from hebelnet.backends import random
 from hebelnet.backends.cpu.fast.kernels.function import Function, Variable
 from hebelnet.backends.cpu.fast.kernels.memory import Layout, Operand, extent
@@ -11,6 +14,7 @@ from hebelnet.backends.cpu.fast.kernels.values import (
     Value,
     maximum,
     minimum,
+    multiply_add,
     where,
 )
 
@@ -55,6 +59,29 @@ def scatter(f: Function, *layouts: Layout) -> None:
                 for c, count in f.vectors(columns, lanes):
                     x = out.load((m, r, c), lanes, count) + values.load((m, i, c), lanes, count)
                     out.store((m, r, c), x, count)
+
+
+def sparse_product(f: Function, *layouts: Layout) -> None:
+    """A row's entries are added up in their order. With an index, its rows of -1 are skipped."""
+    (models, rows, width), _ = extent(f)
+    spans, columns, values, b, *index, out = (Operand(f, layout.access) for layout in layouts)
+    lanes = 2 * f.target.lanes
+    with f.loop(models) as m, f.loop(rows) as r, unless_skipped(f, index, m, r):
+        start, stop = (_row_number(f, spans.at(m, r, i), layouts[0]) for i in range(2))
+        for c, count in f.vectors(width, lanes):
+            total = Variable(f.constant(0.0, FLOAT, lanes))
+            with f.loop(stop, start=start) as i:
+                row = b.load((m, _row_number(f, columns.at(m, i), layouts[1]), c), lanes, count)
+                total.value = multiply_add(row, f.load(values.at(m, i), FLOAT), total.value)
+            out.store((m, r, c), total.value, count)
+
+
+@contextmanager
+def unless_skipped(f: Function, index: Sequence[Operand], m: Value, row: Value) -> Iterator[Value]:
+    """It gives the row's number in the index, if there is one, and else the row itself."""
+    number = f.load(index[0].at(m, row), INT).cast("sext", WORD) if index else row
+    with f.when(number >= 0) if index else nullcontext():
+        yield number
 
 
 def batch_rows(f: Function, *_: Layout) -> None:

@@ -1,0 +1,44 @@
+"""A SciPy matrix of inputs: checked, and made dense only where that must be."""
+
+from typing import Any
+
+import numpy as np
+
+from hebelnet.backends.sparse import SparseRows, is_scipy
+from hebelnet.core.errors import InputError
+from hebelnet.data.preprocessing.distribution import MOST_COLUMNS
+from hebelnet.data.provider import FLOAT32_MAX
+
+
+def is_wide(x: Any) -> bool:
+    """Whether x is sparse, and has too many columns to be scaled or summed up like a table's."""
+    return is_scipy(x) and x.shape[1] > MOST_COLUMNS
+
+
+def sparse_rows(x: Any, width: int, start: int) -> SparseRows:
+    """Rows that begin at `start`, finite, as floats, and with each cell stored once."""
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"x must hold real numbers, not {x.dtype}")
+    x = with_width(x.tocsr(), width)
+    # Kernels would follow these numbers to wherever they point.
+    if x.nnz and not 0 <= x.indices.min() <= x.indices.max() < width:
+        raise InputError(f"x has entries outside its {width:,} columns")
+    if x.indptr[0] or (x.indptr[1:] < x.indptr[:-1]).any() or x.nnz > len(x.data):
+        raise InputError("x is damaged: its indptr must rise from 0 to the number of entries")
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    if not x.has_canonical_format or x.nnz < len(x.data):
+        (x := x.copy()).sum_duplicates()
+    for i in np.flatnonzero(~(abs(x.data) <= FLOAT32_MAX))[:1]:
+        row = start + np.searchsorted(x.indptr, i, "right") - 1
+        raise InputError(f"x must be finite, but x[{row}, {x.indices[i]}] is {x.data[i]}")
+    return SparseRows(x)
+
+
+def with_width(x: Any, width: int) -> Any:
+    """A file that does not state its width gets the model's. Later columns were never learnt."""
+    if x.shape[1] == width:
+        return x
+    if not getattr(x, "has_open_width", False):
+        raise InputError(f"x has {x.shape[1]} columns, but the model takes {width}")
+    (x := x.copy()).resize(x.shape[0], width)
+    return x
