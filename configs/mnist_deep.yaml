@@ -1,6 +1,6 @@
 # Permutation-invariant MNIST: no convolutions, and nothing that knows which pixels are neighbours.
 # The widths and the noise follow the supervised baseline of Rasmus et al. (2015). The recipe was
-# chosen on 10,000 held-out training images (docs/benchmarks.md), and here trains on all 60,000.
+# chosen on 10,000 held-out training images, and here trains on all 60,000.
 name: mnist_deep
 seed: 0
 

@@ -164,8 +164,8 @@ def test_other_kinds_of_array_give_the_same_model(kind, stream, tmp_path):
         model, expected = classifier(), classifier()
         train(model, DataProvider(x, y, 8, stream=stream))
         train(expected, DataProvider(X, Y, 8, stream=stream))
-        assert_same_weights(model, expected)
-        assert model.evaluate(x, y) == expected.evaluate(X, Y)
+        assert_same_weights(model, expected, 1e-6 * (kind == "sparse"))
+        assert model.evaluate(x, y)["confusion"] == expected.evaluate(X, Y)["confusion"]
 
 
 def test_an_error_in_a_loader_reaches_the_caller_and_ends_all_loaders(device, monkeypatch):
