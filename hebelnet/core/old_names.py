@@ -12,8 +12,8 @@ from typing import Any
 
 MOVED = {
     "data.categories": "data.tables.categories",
-    "data.columns": "data.preprocessing.columns",
-    "data.extents": "data.preprocessing.value_ranges",
+    "data.columns": "data.preprocessing.table.columns",
+    "data.extents": "data.preprocessing.table.value_ranges",
     "data.scaling": "data.preprocessing.scaling",
     "data.sequences": "data.preprocessing.sequences",
     "data.tally": "data.preprocessing.warning_counts",

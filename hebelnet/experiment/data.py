@@ -10,7 +10,7 @@ from hebelnet.config.sections.data import DataConfig
 from hebelnet.core.errors import SettingError, listing, require
 from hebelnet.data import FileProvider, Preprocessing, Provider, hold_out
 from hebelnet.data.file_provider import kind_of, options_for
-from hebelnet.data.preprocessing.pipeline import Scale
+from hebelnet.data.preprocessing.settings import Scale
 from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import is_table, read_rows
 from hebelnet.data.subset import Subset

@@ -10,8 +10,8 @@ from hebelnet.core.errors import InputError
 from hebelnet.core.spelling import NO_TEXT, TRUTH, single_spaced, value_key
 from hebelnet.data import Preprocessing
 from hebelnet.data.preprocessing.bypass import LEAST_EXPOSURE, Bypass
-from hebelnet.data.preprocessing.columns import Columns
 from hebelnet.data.preprocessing.scaling import CLIP, Scaler
+from hebelnet.data.preprocessing.table.columns import Columns
 from hebelnet.data.tables import dates
 from hebelnet.data.tables.cells import numeric_markers
 from hebelnet.export.graph import Shape, Value, node, side_by_side

@@ -8,15 +8,16 @@ import numpy as np
 
 from hebelnet.core.errors import InputError, require
 from hebelnet.data import Provider
-from hebelnet.data.provider import Rows, is_table
+from hebelnet.data.provider import is_table
 from hebelnet.layers.heads.base import Head
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.model.blend import Blend
 from hebelnet.model.ensemble import Ensemble
+from hebelnet.model.explain.intervals import interval_inputs
 from hebelnet.model.explain.perturbing import Perturber
 from hebelnet.model.explain.shapley import Explanation
 from hebelnet.model.inference import pooling
-from hebelnet.model.inference.predictor import Predictor, checked
+from hebelnet.model.inference.predictor import checked
 from hebelnet.model.neural_net import NeuralNet
 
 Columns = Iterator[tuple[str, np.ndarray]]
@@ -45,10 +46,8 @@ def prediction_blocks(
     )
     for rows, encoded in predictor.blocks(data):
         copied = list(_copied(rows.x, ids))
-        added = (
-            list(_bounds(model, predictor, rows, encoded, coverage)) if coverage is not None else []
-        )
-        added += _shares(explainer.explain(rows)) if explainer else []
+        added = list(_shares(explainer.explain(rows))) if explainer else []
+        raw = [] if coverage is None else interval_inputs(model.preprocessing, [rows])
         for start in range(0, len(rows.weights), predictor.block):
             part = slice(start, start + predictor.block)
             inputs = [x[part] for x in encoded]
@@ -59,6 +58,8 @@ def prediction_blocks(
             z = checked(predictor.pooled(outputs), rows.start + start)
             columns = [(name, values[part]) for name, values in copied]
             columns += output_columns(model.head, z, model.target_names, spread)
+            if coverage is not None:
+                columns += _bounds(model, [x[part] for x in raw], z, coverage)
             columns += [(name, values[part]) for name, values in added]
             if layer is not None:
                 activations = predictor.outputs(inputs, depth=depth)[0]
@@ -79,12 +80,9 @@ def _copied(x: Any, ids: Sequence[str]) -> Columns:
         yield name, np.asarray(x.verbatim(name))
 
 
-def _bounds(
-    model: NeuralNet, predictor: Predictor, rows: Rows, inputs: list[Any], coverage: float
-) -> Columns:
-    z = checked(predictor.pooled(predictor.outputs(inputs)), rows.start)
+def _bounds(model: NeuralNet, inputs: list[np.ndarray], z: np.ndarray, coverage: float) -> Columns:
     tasks = {task.name: task for task in model.head.task_parts(model.target_names)}
-    for name, bounds in model.bounds(rows, z, coverage).items():
+    for name, bounds in model.bounds(inputs, z, coverage).items():
         endings = _endings(tasks[name].target_names, bounds.shape[2], f"_{name}" * bool(name))
         for kind, values in zip(("lower", "upper"), bounds, strict=True):
             yield from zip((kind + end for end in endings), values.T, strict=True)

@@ -36,8 +36,7 @@ def _fitting_key(model: NeuralNet) -> object:
     preprocessing = model.preprocessing
     if hasattr(preprocessing, "width") or not is_built_in(preprocessing):
         return repr(heads), id(preprocessing)
-    settings = {k: v for k, v in vars(preprocessing).items() if not k.startswith("_")}
-    return repr(heads), fingerprint(settings)
+    return repr(heads), fingerprint([preprocessing.settings(), preprocessing.embedding_width])
 
 
 def copy_fitted(source: Layer, target: Layer) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from hebelnet.core.notices import quiet
 from hebelnet.data import Provider
 from hebelnet.data.subset import sampled
+from hebelnet.layers.heads.base import Head
 from hebelnet.layers.parameter import Parameter
 from hebelnet.model.encoded import EncodedData
 from hebelnet.model.explain.intervals import regression_tasks
@@ -33,7 +34,7 @@ def bias_corrections(
         m: [
             (i, task)
             for i, task in enumerate(data[m].output.task_parts(()))
-            if task.head.refits_bias and not (task.head.frozen or task.head.bias.frozen)
+            if _is_refitted(task.head)
         ]
         for m in members
     }
@@ -58,10 +59,7 @@ def bias_corrections(
 
 def match_totals(ensemble: NeuralNet, rows: Provider, device: str) -> None:
     """For a log link, make the total over all rows true. Each fold matched only its own."""
-    tasks = regression_tasks(ensemble.head, ())
-    if not (
-        tasks := [task for task in tasks if task.head.refits_bias and not task.head.bias.frozen]
-    ):
+    if not (tasks := [t for t in regression_tasks(ensemble.head, ()) if _is_refitted(t.head)]):
         return
     with quiet(logging.WARNING):
         scored = ensemble.scored(sampled(rows, MOST_OUTPUTS // ensemble.head.n_out()), device)
@@ -72,3 +70,7 @@ def match_totals(ensemble: NeuralNet, rows: Provider, device: str) -> None:
     }
     for name, head, *_ in (task for m in members_of(ensemble) for task in m.head.task_parts(())):
         head.bias.value = (head.bias.value + shifts.get(name, 0)).astype(head.bias.value.dtype)
+
+
+def _is_refitted(head: Head) -> bool:
+    return head.refits_bias and not (head.frozen or head.bias.frozen)

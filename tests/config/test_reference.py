@@ -84,4 +84,4 @@ def test_a_plugins_types_are_included():
     for wobble, valid in (2, True), ("much", False):
         layer = {"type": "wobbly", "wobble": wobble, "l2": 0.1}
         assert check({"data": {}, "model": {"layers": [layer]}}) == valid
-    assert "| `wobble` | integer | required |" in markdown()
+    assert "| `wobbly`, `Wobbly` | **`wobble`**, `shape`, " in markdown()

@@ -12,7 +12,7 @@ import pytest
 
 from hebelnet.core.errors import InputError
 from hebelnet.data import DataProvider, FileProvider, Preprocessing
-from hebelnet.data.preprocessing.columns import Columns
+from hebelnet.data.preprocessing.table.columns import Columns
 from hebelnet.data.provider import as_records
 from tests.tables import customers, everything, fitted, save
 

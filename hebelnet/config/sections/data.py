@@ -10,7 +10,7 @@ from hebelnet.config.sections.base import Section
 from hebelnet.core.errors import SettingError, require, require_count, require_range
 from hebelnet.data import Preprocessing
 from hebelnet.data.preprocessing.bypass import Direction
-from hebelnet.data.preprocessing.pipeline import WHITEN_EPS, ColumnType, Scale, Whiten
+from hebelnet.data.preprocessing.settings import WHITEN_EPS, ColumnType, Scale, Whiten
 from hebelnet.data.provider import as_names
 from hebelnet.data.readers.datasets import DatasetName
 from hebelnet.data.readers.read_options import ReadOptions

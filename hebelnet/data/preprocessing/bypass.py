@@ -18,7 +18,7 @@ from hebelnet.data.provider import Provider, dense_block, each_block, read_rows
 from hebelnet.layers.embeddings.piecewise_linear import bin_edges
 
 if TYPE_CHECKING:
-    from hebelnet.data.preprocessing.columns import Columns
+    from hebelnet.data.preprocessing.table.columns import Columns
 
 Direction = Literal["increasing", "decreasing"]
 RAMPS = 16

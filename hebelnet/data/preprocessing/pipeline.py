@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,16 +14,9 @@ from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import (
     InputError,
     require,
-    require_choice,
-    require_count,
-    require_flag,
-    require_range,
 )
 from hebelnet.data.preprocessing.bypass import (
-    Bypass,
-    Direction,
     fit_bypass,
-    require_bypass_settings,
 )
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
 from hebelnet.data.preprocessing.matrices import as_floats, surely_within
@@ -31,13 +24,13 @@ from hebelnet.data.preprocessing.scaling import Scaler
 from hebelnet.data.preprocessing.sequences import Sequences
 from hebelnet.data.preprocessing.sparse import sparse_rows, with_width
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
+from hebelnet.data.preprocessing.stored import Stored
 from hebelnet.data.preprocessing.warning_counts import EMPTY, UNUSED, Counts, WarningCounts
 from hebelnet.data.preprocessing.whitening import Whitener
 from hebelnet.data.provider import (
     FLOAT32_MAX,
     Provider,
     Rows,
-    as_names,
     as_records,
     dense_block,
     each_block,
@@ -48,17 +41,8 @@ from hebelnet.data.provider import (
 )
 from hebelnet.data.row_forms import as_rows
 
-if TYPE_CHECKING:
-    from hebelnet.data.preprocessing.columns import Columns
-    from hebelnet.data.preprocessing.records import RecordReader
 
-Scale = Literal["auto", "none", "standard", "robust", "pixels"]
-ColumnType = Literal["number", "category", "date", "id", "text"]
-Whiten = Literal["pca", "zca"]
-WHITEN_EPS = 1e-5
-
-
-class Preprocessing:
+class Preprocessing(Stored):
     """Turns raw rows into the numbers that the first layer reads. See docs/data.md.
 
     It is fitted on the training rows, and stored with the model. Threads may share a fitted one.
@@ -77,74 +61,8 @@ class Preprocessing:
     offset and the monotone columns. Words stand beside these, as sparse columns.
     """
 
-    width: int
-    """The number of columns that `encode` gives."""
-
-    _records: "RecordReader | None" = None  # made when the first record comes
-    _known_types: Mapping[str, str] = {}
     is_frozen = False
-    padding = 0
-    offset: str | None = None  # these four for the first release's pickles
-    monotone: Mapping[str, Direction] = {}
-    bypass: Bypass | None = None
-    distribution: Distribution | None = None
-
-    def __init__(
-        self,
-        scale: Scale = "auto",
-        *,
-        columns: Mapping[str, ColumnType] | None = None,
-        drop: Sequence[str] = (),
-        whiten: Whiten | None = None,
-        whiten_components: int | None = None,
-        whiten_eps: float = WHITEN_EPS,
-        sequences: bool = False,
-        reset_feature: int | None = None,
-        offset: str | int | None = None,
-        monotone: Mapping[Any, Direction] | None = None,
-    ) -> None:
-        require_choice("scale", scale, get_args(Scale))
-        require(isinstance(columns, Mapping | None), "columns", columns, "a type for each name")
-        for kind in (columns or {}).values():
-            require_choice("columns", kind, get_args(ColumnType))
-        if whiten is not None:
-            require_choice("whiten", whiten, get_args(Whiten))
-        if (keep := whiten_components) is not None:
-            require_count("whiten_components", keep)
-            require(whiten == "pca", "whiten_components", keep, "left out unless whiten is pca")
-        require_range("whiten_eps", whiten_eps)
-        used = whiten or whiten_eps == WHITEN_EPS
-        require(used, "whiten_eps", whiten_eps, "left out unless whiten is set")
-        require_flag("sequences", sequences)
-        require(not (sequences and whiten), "whiten", whiten, "left out for sequences")
-        used = sequences or reset_feature is None
-        require(used, "reset_feature", reset_feature, "left out unless sequences is set")
-        require_bypass_settings(offset, monotone)
-        ok = not (sequences and (monotone or offset is not None))
-        require(ok, "sequences", sequences, "left out with offset or monotone")
-        for name in (monotone or {}).keys() & set(as_names(drop)):
-            require(False, "monotone", name, "a column that drop does not list")
-        self.offset = None if offset is None else str(offset)
-        self.monotone = {str(name): direction for name, direction in (monotone or {}).items()}
-        self.sequences, self.reset_feature = sequences, reset_feature
-        self.scale, self.whiten = scale, whiten
-        self.whiten_components, self.whiten_eps = whiten_components, whiten_eps
-        self.columns = {str(name): kind for name, kind in (columns or {}).items()}
-        self.drop = as_names(drop)
-        self.embedding_width = 8
-        self.raw_width = 0  # of an array
-        self.table: Columns | None = None
-        self._sequences: Sequences | None = None
-        self.scaler: Scaler | None = None
-        self.whitener: Whitener | None = None
-        self._warning_counts = WarningCounts()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_records"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for key, value in state.items():
-            setattr(self, _OLD_ATTRIBUTES.get(key, key), value)
+    _known_types: Mapping[str, str] = {}
 
     @property
     def is_identity(self) -> bool:
@@ -171,12 +89,12 @@ class Preprocessing:
     @property
     def steps(self) -> int:
         """The steps of a row, or 0 if the rows are no sequences."""
-        return self._sequences.steps if self._sequences else 0
+        return self.sequence_layout.steps if self.sequence_layout else 0
 
     @property
     def numbers(self) -> int:
         """How many of the first encoded columns are numbers, and not flags or categories."""
-        if self._sequences:
+        if self.sequence_layout:
             return self.width - self.steps * (1 + (self.reset_feature is not None))
         if self.scaler and not self.whitener:
             return len(self.scaler.gain)
@@ -200,7 +118,7 @@ class Preprocessing:
         """
         other = copy.deepcopy(self)
         if is_table(read_rows(data, 0, 1).x) and not (self.sequences or self.is_frozen):
-            from hebelnet.data.preprocessing.fit_columns import column_types
+            from hebelnet.data.preprocessing.table.fit_columns import column_types
 
             other._known_types = column_types(data, self.columns, self.drop)
         return other
@@ -209,7 +127,7 @@ class Preprocessing:
         """Whether these rows have a column that `fit` would take for free text."""
         if self.sequences or not is_table(read_rows(data, 0, 1).x):
             return False
-        from hebelnet.data.preprocessing.fit_columns import has_text
+        from hebelnet.data.preprocessing.table.fit_columns import has_text
 
         return has_text(data, self.columns, self.drop)
 
@@ -222,10 +140,7 @@ class Preprocessing:
         if self.is_frozen:
             self.is_frozen = False
             return self.table.refit_targets(data) if self.table else None
-        self.table = self.scaler = self.whitener = self.bypass = self.distribution = (
-            self._records
-        ) = None
-        self.padding = 0
+        self._forget()
         first = read_rows(data, 0, 1).x
         if is_table(first) and not self.sequences:
             sample, counts = self._fit_table(data)
@@ -239,7 +154,7 @@ class Preprocessing:
             )
         self.width = self.scaler.width if self.scaler else self.raw_width
         self.width += self.table.one_hot_width + len(self.table.words) if self.table else 0
-        if self._sequences:
+        if self.sequence_layout:
             self.width = self.read(first)[0].shape[1]
         if self.whiten:
             rows = each_block(data, dense_block(self.width))
@@ -249,7 +164,7 @@ class Preprocessing:
             self.width = self.whitener.matrix.shape[1]
         self.width += len(self.embedding_sizes) + len(self.id_sizes)
         self.width += self.bypass.width if self.bypass else 0
-        self._warning_counts = WarningCounts()
+        self.warning_counts = WarningCounts()
 
     def encode(self, x: Any, start: int = 0) -> Array:
         """Finite floats (rows, width), on the device that x is on. x begins at row `start`.
@@ -267,15 +182,15 @@ class Preprocessing:
         codes = texts = None
         if self.table:
             numbers, codes, texts = self._read_records(x, counts) or self.table.read(x, counts)
-        elif self._sequences:
-            numbers = self._sequences.encode(x, start, self.scaler, counts)
+        elif self.sequence_layout:
+            numbers = self.sequence_layout.encode(x, start, self.scaler, counts)
         elif not self._is_ready(numbers := x):
             numbers = self._numbers(x, start)
             if self.scaler and (gaps := int(np.count_nonzero(np.isnan(numbers)))):
                 counts[EMPTY, "x"] = gaps
         if self.bypass:
             self.bypass.check(as_host_array(numbers), start)
-        self._warning_counts.add(start, len(numbers), counts)
+        self.warning_counts.add(start, len(numbers), counts)
         return numbers, codes, texts
 
     def assemble(self, numbers: Array, codes: Any, texts: Any) -> Array:
@@ -287,9 +202,9 @@ class Preprocessing:
         if self.bypass:
             parts.append(np.asarray(self.bypass.encode(as_host_array(numbers)), like=dense))
         x = np.concatenate(parts, 1) if parts[1:] else parts[0]
-        return (
-            SparseRows(self.table.word_vectors(texts), x) if self.table and self.table.words else x
-        )
+        if self.table and self.table.words:
+            return SparseRows(self.table.word_vectors(texts), x)
+        return x
 
     @property
     def silenced(self) -> list[int]:
@@ -315,8 +230,8 @@ class Preprocessing:
 
         For a table that is a dict, with an entry for each column of numbers.
         """
-        if self._sequences:
-            return self._sequences.backprop(df_encoded, x, self.scaler)
+        if self.sequence_layout:
+            return self.sequence_layout.backprop(df_encoded, x, self.scaler)
         df = df_encoded[:, : self.layers_width]
         df = self.whitener.backprop(df) if self.whitener else df.copy()
         df[:, self.silenced] = 0
@@ -332,7 +247,7 @@ class Preprocessing:
 
     def report(self) -> None:
         """Log what `encode` has had to make up for in this thread since the last report."""
-        self._warning_counts.report()
+        self.warning_counts.report()
 
     def expect_more_rows(self) -> None:
         """Let constant columns and unknown words count, since `fit` saw only the first rows."""
@@ -345,51 +260,14 @@ class Preprocessing:
     def report_unlearned(self, x: Any, reported: set[tuple[str, str]]) -> None:
         """After `encode` of later training rows: warn, once each, of what they cannot teach."""
         if self.table:
-            unused = self.table.unused(
-                x, {*self.drop, *(name for e, name in reported if e == UNUSED)}
-            )
-            self._warning_counts.report_once(unused, reported)
-
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {key: getattr(self, key) for key in _SETTINGS}
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "settings": self.settings(),
-            "width": self.width,
-            "raw_width": self.raw_width,
-            "embedding_width": self.embedding_width,
-            "padding": self.padding,
-            "table": self.table and self.table.state(),
-            "sequences": self._sequences and vars(self._sequences),
-            "scaler": self.scaler and self.scaler.state(),
-            "whitener": self.whitener and vars(self.whitener),
-            "bypass": self.bypass and vars(self.bypass),
-            "distribution": self.distribution and vars(self.distribution),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        self = cls(**state["settings"])
-        self.width, self.raw_width = state["width"], state["raw_width"]
-        self.embedding_width, self.padding = state["embedding_width"], state.get("padding", 0)
-        self.scaler = state["scaler"] and Scaler.from_state(state["scaler"])
-        self.whitener = state["whitener"] and Whitener(**state["whitener"])
-        self.bypass = Bypass(**state["bypass"]) if state.get("bypass") else None
-        if state.get("distribution"):
-            self.distribution = Distribution(**state["distribution"])
-        if state["sequences"]:
-            self._sequences = Sequences(**state["sequences"])
-        if state["table"]:
-            from hebelnet.data.preprocessing.columns import Columns
-
-            self.table = Columns.from_state(state["table"])
-        return self
+            expected = {*self.drop, *(name for event, name in reported if event == UNUSED)}
+            self.warning_counts.report_once(self.table.unused(x, expected), reported)
 
     def _fit_table(self, data: Provider) -> tuple[np.ndarray, list[np.ndarray]]:
         """Gives a sample of the raw numbers, and the counts of the categories' codes."""
-        from hebelnet.data.preprocessing.fit_columns import fit_columns  # Arrow is slow to import
+        from hebelnet.data.preprocessing.table.fit_columns import (
+            fit_columns,  # Arrow is slow to import
+        )
 
         known, self._known_types = self._known_types, {}
         self.table, statistics, counts = fit_columns(data, self.columns, self.drop, known)
@@ -402,8 +280,8 @@ class Preprocessing:
             given = getattr(self, key)
             require(not given, key, given, "left out for an array, whose columns have no names")
         if self.sequences:
-            self._sequences = Sequences.of(data, self.reset_feature, self.scale)
-            self.scaler = self._sequences.scaler(data)
+            self.sequence_layout = Sequences.of(data, self.reset_feature, self.scale)
+            self.scaler = self.sequence_layout.scaler(data)
             return None
         self.raw_width = math.prod((first if is_scipy(first) else as_array(first)).shape[1:])
         if not self.raw_width:
@@ -426,24 +304,24 @@ class Preprocessing:
 
     def _dense(self, numbers: Array, codes: Any, texts: Any) -> Array:
         """All but the embedded codes and the bypass, before whitening."""
-        dense = self.scaler.apply(numbers) if self.scaler and not self._sequences else numbers
+        dense = self.scaler.apply(numbers) if self.scaler and not self.sequence_layout else numbers
         if self.bypass:
             dense = dense.copy()
             dense[:, self.silenced] = 0
         if not self.table:
             return dense
-        flags = [np.equal(texts, None).astype(np.float32)] if self.table.words else []  # type: ignore[call-overload]
+        flags = [(~texts.astype(bool)).astype(np.float32)] if self.table.words else []
         zeros = [np.zeros((len(dense), self.padding), np.float32)] if self.padding else []
         return np.concatenate([dense, self.table.one_hot(codes), *flags, *zeros], 1)
 
     def _read_records(self, x: Any, counts: Counts) -> tuple[np.ndarray, Any, Any] | None:
         if self.table is None or (records := as_records(x)) is None:
             return None
-        if self._records is None:
-            from hebelnet.data.preprocessing.records import RecordReader
+        if self.record_reader is None:
+            from hebelnet.data.preprocessing.table.records import RecordReader
 
-            self._records = RecordReader(self.table)
-        return self._records.read(records, counts)
+            self.record_reader = RecordReader(self.table)
+        return self.record_reader.read(records, counts)
 
     def _is_ready(self, x: Any) -> bool:
         """Whether x is a few finite rows of floats, which need no other check."""
@@ -477,24 +355,3 @@ def _blanked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     values = values.astype(float if numbers else object)
     values[rows] = np.nan if numbers else None
     return values
-
-
-_OLD_ATTRIBUTES = {  # as the first release's pickles have them
-    "_table": "table",
-    "_scaler": "scaler",
-    "_whitener": "whitener",
-    "_raw_width": "raw_width",
-    "_tally": "_warning_counts",
-}
-_SETTINGS = (
-    "scale",
-    "columns",
-    "drop",
-    "whiten",
-    "whiten_components",
-    "whiten_eps",
-    "sequences",
-    "reset_feature",
-    "offset",
-    "monotone",
-)

@@ -13,7 +13,7 @@ import numpy as np
 
 from hebelnet.core.errors import InputError, is_number, require
 from hebelnet.data import Preprocessing
-from hebelnet.data.provider import Rows, each_block
+from hebelnet.data.provider import each_block
 from hebelnet.layers.heads.base import Head, TaskPart
 from hebelnet.model.explain.noise import fit_noise, noise_scale
 from hebelnet.model.explain.raw_rows import RawRows
@@ -56,9 +56,8 @@ def fit_intervals(held_out: Scored, shaping: Scored, steps: int) -> Intervals:
 def interval_bounds(
     intervals: Intervals,
     head: Head,
-    preprocessing: Preprocessing,
     names: Any,
-    rows: Rows,
+    inputs: list[np.ndarray],
     z: np.ndarray,
     coverage: float,
 ) -> dict[str, np.ndarray]:
@@ -69,7 +68,7 @@ def interval_bounds(
         coverage,
         "between 0 and 1, such as 0.9",
     )
-    inputs, fitted, bounds = _inputs(preprocessing, [rows]), iter(intervals["targets"]), {}
+    fitted, bounds = iter(intervals["targets"]), {}
     for task in regression_tasks(head, names):
         ends = []
         for estimate, features in _features(task, z, inputs):
@@ -97,7 +96,7 @@ def _quantiles(ratios: np.ndarray, coverage: float, one_sided: bool) -> np.ndarr
 
 def _errors(scored: Scored) -> Iterator[Errors]:
     data = scored.data
-    inputs = _inputs(data.preprocessing, each_block(data.provider))
+    inputs = interval_inputs(data.preprocessing, each_block(data.provider))
     for task in regression_tasks(data.output, data.target_names):
         truths = task.head.true_values(scored.targets[:, task.targets]).T
         for true, (estimate, features) in zip(
@@ -109,7 +108,8 @@ def _errors(scored: Scored) -> Iterator[Errors]:
             yield Errors(features[known], errors[known], scored.row_weights[known], often)
 
 
-def _inputs(preprocessing: Preprocessing, blocks: Any) -> list[np.ndarray]:
+def interval_inputs(preprocessing: Preprocessing, blocks: Any) -> list[np.ndarray]:
+    """The raw numbers and codes, from which the size of a row's error is told."""
     is_narrow = preprocessing.width <= MOST_INPUTS
     return list(RawRows.read(preprocessing, blocks)[:2]) if is_narrow else []
 

@@ -12,13 +12,18 @@ from hebelnet.core.errors import InputError
 from hebelnet.core.remedies import remedy
 from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.memory import provider_of
-from hebelnet.data.provider import Rows, each_block
+from hebelnet.data.provider import each_block
 from hebelnet.data.subset import sampled
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.layers.parameter import Parameter
 from hebelnet.model.explain import effects
 from hebelnet.model.explain.drift import drift
-from hebelnet.model.explain.intervals import Intervals, interval_bounds, regression_tasks
+from hebelnet.model.explain.intervals import (
+    Intervals,
+    interval_bounds,
+    interval_inputs,
+    regression_tasks,
+)
 from hebelnet.model.explain.perturbing import Perturber
 from hebelnet.model.explain.raw_rows import Column
 from hebelnet.model.explain.shapley import Explainer, Explanation
@@ -84,7 +89,7 @@ class Explaining(ABC):
         predictor, parts = self.live_predictor(data := provider_of(x), device), []
         for rows, inputs in predictor.blocks(data):
             z = checked(predictor.pooled(predictor.outputs(inputs)), rows.start)
-            parts.append(self.bounds(rows, z, coverage))
+            parts.append(self.bounds(interval_inputs(self.preprocessing, [rows]), z, coverage))
         found = {task: np.concatenate([part[task] for part in parts], axis=1) for task in parts[0]}
         found = {task: b[:, :, 0] if b.shape[2] == 1 else b for task, b in found.items()}
         low, high = found.get("", [{task: b[end] for task, b in found.items()} for end in (0, 1)])
@@ -95,7 +100,9 @@ class Explaining(ABC):
         self.require_built()
         return drift(self.preprocessing, _some_rows(provider_of(x)))
 
-    def bounds(self, rows: Rows, z: np.ndarray, coverage: float) -> dict[str, np.ndarray]:
+    def bounds(
+        self, inputs: list[np.ndarray], z: np.ndarray, coverage: float
+    ) -> dict[str, np.ndarray]:
         if not regression_tasks(self.head, self.target_names):
             raise InputError("intervals are for a regression; for classes, use predict_proba")
         if self.intervals is None or self.intervals["steps"] != self.steps_trained:
@@ -109,9 +116,7 @@ class Explaining(ABC):
                 f"the model {cause} held-out rows, from which intervals come; {advice}. An earlier "
                 "release kept none, nor does a model of over 64 targets"
             )
-        return interval_bounds(
-            self.intervals, self.head, self.preprocessing, self.target_names, rows, z, coverage
-        )
+        return interval_bounds(self.intervals, self.head, self.target_names, inputs, z, coverage)
 
     def explainer(self, model: Perturber) -> Explainer:
         return Explainer(model, self.weights_in_use())

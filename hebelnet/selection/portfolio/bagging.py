@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -59,49 +59,49 @@ def bag_and_blend(
     `device` is one of this machine's, which the workers' need not be.
     """
     began, numbered = time.perf_counter(), dict(enumerate(candidates))
-    outcomes = _trained(
-        numbered, workers, deadline, SavedFits(folder, numbered) if folder else None
-    )
-    bags = _whole_bags(outcomes, len(folds.parts))
+    outcomes = _trained(numbered, workers, deadline, folder)
+    bags, fits = _whole_bags(outcomes, len(folds.parts)), list(outcomes.values())
     metric = candidates[0].options.get("monitor", "loss")
-
     reference = _models(next(iter(bags.values())))[0]
-    outputs = [
-        common_outputs(_models(bag), [fit.outputs for fit in bag], folds, reference.head)
-        for bag in bags.values()
-    ]
-    scored = with_targets(reference, folds, outputs[0])
-    weights = greedy_weights(scored, outputs, np.ones(len(scored.z), bool), metric)
-    halves = np.arange(len(scored.z)) % 2 > 0
-    halves = halves if folds.half_of_row is None else folds.half_of_row[folds.held_out]
-    z = cross_fitted(scored, outputs, halves, metric)
-
-    summary: list[dict[str, Any]] = [{"weight": 0.0, "score": None} for _ in candidates]
-    for number, weight, own in zip(bags, weights, outputs, strict=True):
-        score = reference.head.score(own, *scored[2:], only=[metric])[metric]
-        summary[number] = {"weight": float(weight), "score": score}
-    used = sorted((n for n in bags if summary[n]["weight"]), key=lambda n: -summary[n]["weight"])
-    history = mean_history([fit.histories[0] for fit in bags[used[0]]])
-    witness = _models(bags[used[0]])[-1]
-    fits, kept = list(outcomes.values()), {n: bags[n] for n in used}
+    weights, scores, z = _weighed(bags, reference, folds, metric)
+    used = sorted((n for n in bags if weights[n]), key=lambda n: -weights[n])
+    kept = {n: bags[n] for n in used}
     if folds.by_time and not deadline.passed:
         again = _on_all_rows({n: candidates[n] for n in used}, kept, folds)
-        found = _trained(
-            again, workers, deadline, SavedFits(folder, again, "all-") if folder else None
-        )
+        found = _trained(again, workers, deadline, folder, "all-")
         if all(fit.model and not _is_cut(fit) for fit in found.values()):
             kept = _whole_bags(found, len(folds.parts))
         fits += found.values()
-    history = replace(
-        history, seconds=time.perf_counter() - began, out_of_time=any(map(_is_cut, fits))
-    )
+
+    history = mean_history([fit.histories[0] for fit in bags[used[0]]])
+    history.seconds, history.out_of_time = time.perf_counter() - began, any(map(_is_cut, fits))
     members = [model for number in used for model in _models(kept[number])]
-    blend = Blend(members, [summary[n]["weight"] / len(kept[n]) for n in used for _ in kept[n]])
+    blend = Blend(members, [weights[n] / len(kept[n]) for n in used for _ in kept[n]])
     z = blend.head.pool_outputs([reference.head], z[None], None)
     out_of_fold = with_targets(blend, folds, z)
     learn_from_out_of_fold(blend, out_of_fold)
     match_totals(blend, folds.data, device)
-    return Bagged(blend, history, folds, out_of_fold, metric, summary, witness)
+    summary = [{"weight": weights.get(n, 0.0), "score": scores.get(n)} for n in numbered]
+    return Bagged(blend, history, folds, out_of_fold, metric, summary, _models(bags[used[0]])[-1])
+
+
+def _weighed(
+    bags: dict[int, list[Outcome]], reference: NeuralNet, folds: Folds, metric: str
+) -> tuple[dict[int, float], dict[int, Any], np.ndarray]:
+    """Each bag's weight and score, and the blend's out-of-fold z in the terms of `reference`."""
+    outputs = {
+        n: common_outputs(_models(bag), [fit.outputs for fit in bag], folds, reference.head)
+        for n, bag in bags.items()
+    }
+    scored = with_targets(reference, folds, (each := list(outputs.values()))[0])
+    weights = greedy_weights(scored, each, np.ones(len(scored.z), bool), metric)
+    halves = np.arange(len(scored.z)) % 2 > 0
+    halves = halves if folds.half_of_row is None else folds.half_of_row[folds.held_out]
+    scores = {
+        n: reference.head.score(z, *scored[2:], only=[metric])[metric] for n, z in outputs.items()
+    }
+    z = cross_fitted(scored, each, halves, metric)
+    return dict(zip(bags, weights.tolist(), strict=True)), scores, z
 
 
 def _on_all_rows(
@@ -119,9 +119,14 @@ def _on_all_rows(
 
 
 def _trained(
-    candidates: dict[int, Candidate], workers: Workers, deadline: Deadline, saved: SavedFits | None
+    candidates: dict[int, Candidate],
+    workers: Workers,
+    deadline: Deadline,
+    folder: Path | None,
+    prefix: str = "",
 ) -> dict[Key, Outcome]:
     """A saved fit that a time limit had cut is trained anew, and stays unless that gets further."""
+    saved = SavedFits(folder, candidates, prefix) if folder else None
     earlier = saved.read() if saved else {}
     outcomes = {key: fit for key, fit in earlier.items() if not _is_cut(fit)}
     total = sum(len(candidate.folds) for candidate in candidates.values())

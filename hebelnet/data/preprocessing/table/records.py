@@ -14,7 +14,7 @@ import numpy as np
 
 from hebelnet.core.errors import InputError
 from hebelnet.core.spelling import clean_text
-from hebelnet.data.preprocessing.columns import Columns
+from hebelnet.data.preprocessing.table.columns import Columns
 from hebelnet.data.preprocessing.warning_counts import EMPTY, UNSEEN, Counts
 from hebelnet.data.provider import FLOAT32_MAX
 from hebelnet.data.tables import dates

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from hebelnet.core.errors import InputError, SettingError, listing
 from hebelnet.core.remedies import remedy
-from hebelnet.data.preprocessing.columns import Columns
-from hebelnet.data.preprocessing.overview import Overview
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
-from hebelnet.data.preprocessing.value_ranges import ValueRange, sign_in
+from hebelnet.data.preprocessing.table.columns import Columns
+from hebelnet.data.preprocessing.table.overview import Overview
+from hebelnet.data.preprocessing.table.value_ranges import ValueRange, sign_in
 from hebelnet.data.provider import Provider, each_block, read_rows, sample_of
 from hebelnet.data.readers.numerals import matches
 from hebelnet.data.tables.categories import Categories, CategoryCounts

@@ -11,8 +11,8 @@ import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.core.errors import InputError, listing
-from hebelnet.data.preprocessing.overview import Overview
-from hebelnet.data.preprocessing.value_ranges import ValueRange, check_sign, sign_in
+from hebelnet.data.preprocessing.table.overview import Overview
+from hebelnet.data.preprocessing.table.value_ranges import ValueRange, check_sign, sign_in
 from hebelnet.data.preprocessing.warning_counts import EMPTY, FAR_OUT, UNSEEN, UNUSED, Counts
 from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows
 from hebelnet.data.readers.read_options import ReadOptions
