@@ -11,6 +11,7 @@ from hebelnet.backends.arrays import as_array, as_host_array, on_gpu
 from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError, is_number, require
 from hebelnet.data.preprocessing.sequences import checked_lengths, padded
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import (
     UNNAMED_TARGET,
     Provider,
@@ -76,7 +77,7 @@ class DataProvider(Provider):
             self._x = _as_csr(x) if is_scipy(x) else _sliceable(x)
             self._shape = self._x.shape
             self.in_memory = on_gpu(self._x) or type(self._x) in (np.ndarray, SparseRows)
-            self.in_memory |= is_scipy(x)
+            self.in_memory |= is_scipy(x) and not is_wide(x)  # which may have to be made dense
         self._lengths = None if lengths is None else checked_lengths(lengths, self._shape)
         self.in_memory = self.in_memory and lengths is None
         self._y = {name: _sliceable(values) for name, values in _named(y, len(self)).items()}

@@ -112,7 +112,7 @@ class Recipe:
                 HiddenLayer(SPARSE_UNITS, "linear", init="zeros", l2=l2),
                 GaussianNoise(SPARSE_NOISE),
             ]
-        layers += [TextNoise(TEXT_NOISE)] * self.has_text
+        layers += [TextNoise(self.text_noise)] * self.has_text
         layers.append(InputScale(rate_multiplier=32, decay_multiplier=share))
         dropout = dropout if variant.dropout is None else variant.dropout
         layers += [
@@ -143,6 +143,12 @@ class Recipe:
         factor = self.variant.decay * (4 if self.log_link else 1)  # counts tell little in each row
         factor *= 0.1 if self.is_sparse else 1  # which would fall on the commonest columns
         return float(f"{factor * min(2.5, strength / self.rows**0.7):.2g}")
+
+    @property
+    def text_noise(self) -> float:
+        """Less for a short run, whose words' vectors could not grow out of it."""
+        steps = self.epochs * math.ceil(self.rows / self.batch_size)
+        return round(TEXT_NOISE * min(1, 2 * steps / STEPS), 2)
 
     @property
     def activation(self) -> ActivationName:

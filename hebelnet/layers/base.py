@@ -36,6 +36,7 @@ class Context:
     key: Array = None
     mask: Array = None
     reset: Array = None
+    is_sample: bool = False  # whether the rows are those from which first weights are drawn
     _streams: int = field(default=0, init=False)
 
     def noise(self, shape: Shape) -> Noise:

@@ -25,8 +25,8 @@ def connect(layers: Sequence[Layer], layout: InputLayout) -> Layer | None:
     network.first_step_mixer(None)
     if layout.steps:
         return Steps(layout.steps, layout.resets)
+    sizes = layout.embedding_sizes
+    categories = Embedding(sizes, layout.embedding_width) if sizes else None
     if layout.id_sizes or layout.buckets:
-        return Lookup(layout)
-    if layout.embedding_sizes:
-        return Embedding(layout.embedding_sizes, layout.embedding_width)
-    return None
+        return Lookup(layout.id_sizes, layout.buckets, layout.lookup_width, categories)
+    return categories

@@ -27,4 +27,4 @@ class Derived:
 
 def context_of(sample: Sample) -> Context:
     """The context that a sample was computed in. It is filled in once the sample is called."""
-    return sample.ctx if isinstance(sample, Derived) else Context(NumpyOps())
+    return sample.ctx if isinstance(sample, Derived) else Context(NumpyOps(), is_sample=True)

@@ -1,6 +1,7 @@
 """A provider's rows as the numbers that one model works with."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from hebelnet.backends.arrays import joined_rows
 from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError, listing
 from hebelnet.data import Preprocessing, Provider
+from hebelnet.data.preprocessing.distribution import MOST_COLUMNS
+from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import (
     UNNAMED_TARGET,
     Rows,
@@ -25,6 +28,7 @@ from hebelnet.layers.heads.output import OutputLayer, Targets
 
 SAMPLE_ROWS, SAMPLE_BLOCK_BYTES = 1024, 1 << 24
 TYPICAL_ROWS = 256
+log = logging.getLogger("hebelnet")
 
 
 class Encoded(NamedTuple):
@@ -83,6 +87,15 @@ class EncodedData:
     @property
     def row_bytes(self) -> int:
         return self._input_bytes + 4 * sum(self.widths[1:])
+
+    def warn_if_made_dense(self) -> None:
+        is_kept = self.takes_sparse and self.preprocessing.is_identity
+        may_be_wide = self.preprocessing.raw_width > MOST_COLUMNS and not is_kept
+        if may_be_wide and is_wide(read_rows(self.provider, 0, 1).x):
+            log.warning(
+                "the sparse rows are made dense, which is slow; to keep them sparse, begin with a "
+                "hidden layer, and leave out scaling, whitening, offset and monotone"
+            )
 
     def blocks(self, size: int) -> list[tuple[int, int]]:
         """Ranges of rows whose inputs take about `size` bytes."""

@@ -94,6 +94,7 @@ class NeuralNet(Explaining):
             with self.undone_on_error():
                 self._observe(weighted_rows(data))
                 self.draw_weights(data)
+            self.encoded(data).warn_if_made_dense()
         self.require_built()
 
     def _observe(self, data: Provider) -> None:
@@ -122,6 +123,8 @@ class NeuralNet(Explaining):
         tuned.layers, tuned.has_trained_body = [*trunk, tuned.head], True
         if freeze:
             Chain(tuned.network().layers[:-1]).frozen = True
+        else:
+            tuned.preprocessing.expect_new_words()
         return tuned
 
     def draw_weights(self, data: Provider) -> None:

@@ -185,13 +185,14 @@ def test_only_free_text_is_taken_for_it():
     assert not Preprocessing(drop=["review", "chinese"]).finds_text(DataProvider(table))
 
 
-def test_a_trainer_learns_words_that_its_first_batch_lacked():
+def test_a_trainer_learns_words_that_its_first_batch_lacked(caplog):
     trainer = hn.Trainer(net(), AdamW(0.03), "cpu")
     first = part(TABLE, slice(8)) | {"review": ["nothing to say"] * 8}
     for table in first, *(reviews(64, seed) for seed in range(60)):
         trainer.step(without(table, "liked"), table["liked"])
     table = reviews(500, seed=99)
     assert roc_auc_score(table["liked"], trainer.predict_proba(table)[:, 1]) > 0.75
+    assert "only the first batch's ids are known" in caplog.text
 
 
 def test_explanations_have_one_entry_for_each_column():
@@ -253,3 +254,54 @@ def test_the_recipe_is_level_with_tf_idf_and_logistic_regression(device):
     x, later = (pa.table(without(each, "liked", "user")) for each in (table, new))
     model = MLPClassifier(random_state=0, device=device).fit(x, table["liked"])
     assert roc_auc_score(new["liked"], model.predict_proba(later)[:, 1]) > theirs - 0.01
+
+
+@pytest.mark.parametrize("sizes", [None, (), (16,)])
+@pytest.mark.parametrize("rows", [120, 600])
+def test_text_alone_is_learnt_by_any_estimator_and_from_few_rows(sizes, rows):
+    x, new = ({"review": reviews(n, seed)["review"]} for n, seed in ((rows, 0), (300, 1)))
+    y, truth = (["good" in text for text in each["review"]] for each in (x, new))
+    model = MLPClassifier(sizes, preset="fast", random_state=0).fit(pa.table(x), y)
+    assert model.score(pa.table(new), truth) > 0.85
+
+
+def test_text_alone_is_learnt_by_a_plain_net_and_new_words_when_it_is_fine_tuned():
+    texts = reviews(600)["review"]
+    y, model = ["good" in text for text in texts], hn.NeuralNet([HiddenLayer(16), SoftmaxLayer()])
+    for word in "good", "super":
+        x = {"review": [text.replace("good", word).replace("bad", f"un{word}") for text in texts]}
+        train(model, DataProvider(x, y, 20), AdamW(0.003), 5)
+        assert model.evaluate(x, y)["error"] < 0.02
+        model = model.with_head(SoftmaxLayer())
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same"),
+    [
+        ("काम", "कीमा", False),
+        ("😀", "😡", False),
+        ("café", "CAFE\u0301!", True),
+        ("a_b", "a b", True),
+    ],
+)
+def test_words_of_any_script(a, b, same):
+    assert term_counts([a]).nnz
+    assert (term_counts([a]).indices.tolist() == term_counts([b]).indices.tolist()) == same
+
+
+def test_text_that_begins_late_is_found_and_a_categorical_type_is_kept():
+    late = {"review": [None] * 3_000 + reviews(600)["review"].tolist()}
+    assert Preprocessing().finds_text(DataProvider(late))
+    coded = pa.table({"review": pa.array([*TABLE["review"]] * 2).dictionary_encode()})
+    assert fitted(coded).table.types == {"review": "category"}
+
+
+@pytest.mark.parametrize("ids", [np.float32([2**25]), [2.0**60], ["1.23457E+18"]])
+def test_ids_that_were_rounded_are_refused(ids):
+    with pytest.raises(InputError, match="may have lost its last digits"):
+        fitted({"a": ids}, columns={"a": "id"})
+
+
+def test_large_ids_that_floats_hold_exactly():
+    encoder = fitted({"a": [10**15, 2**53 - 1]}, columns={"a": "id"})
+    assert encoder.encode({"a": [1e15, 2.0**53 - 1, np.nan]}).ravel().tolist() == [1, 2, 0]

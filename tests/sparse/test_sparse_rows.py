@@ -295,3 +295,27 @@ def test_from_a_config_to_predictions(tmp_path, monkeypatch):
     assert (tmp_path / "run/report.html").exists()
     assert predict.main(["run/best.h5", "test.svm", "-o", "out.csv"]) == 0
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 601
+
+
+def test_wide_rows_that_a_layer_needs_dense_draw_a_warning(caplog):
+    x, y = wide(40, 3_000)
+    hn.NeuralNet([HiddenLayer(4), SoftmaxLayer()]).build(DataProvider(x, y))
+    assert not caplog.text
+    train(hn.NeuralNet([BatchNorm(), SoftmaxLayer()]), DataProvider(x, y))
+    assert "the sparse rows are made dense" in caplog.text
+
+
+def test_the_activations_of_a_first_dropout_layer():
+    train(model := hn.NeuralNet([Dropout(0.2), SoftmaxLayer()]), DataProvider(X, Y))
+    np.testing.assert_array_equal(model.activations(X, 0), X.toarray())
+
+
+def test_a_streamed_provider_whose_rows_change_is_refused():
+    class Thinning(DataProvider):
+        def read(self, start, stop):
+            x, *rest = super().read(start, stop)
+            return sparse.csr_array(x.toarray() * (rng.random(x.shape) < 0.5)), *rest
+
+    rng = np.random.default_rng(0)
+    with pytest.raises(InputError, match="must give the same on every call"):
+        train(hn.NeuralNet([SoftmaxLayer()]), Thinning(X, Y, stream=True))

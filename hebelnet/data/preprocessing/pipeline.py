@@ -254,6 +254,9 @@ class Preprocessing(Stored):
         if scaler := self.scaler:
             guess = 1 / np.maximum(abs(scaler.center), 1)
             scaler.gain = np.where(scaler.gain == 0, guess, scaler.gain)
+        self.expect_new_words()
+
+    def expect_new_words(self) -> None:
         for words in self.table.words.values() if self.table else ():
             words.is_open = True
 
@@ -310,7 +313,9 @@ class Preprocessing(Stored):
             dense[:, self.silenced] = 0
         if not self.table:
             return dense
-        flags = [(~texts.astype(bool)).astype(np.float32)] if self.table.words else []
+        flags = (
+            [(np.vectorize(_is_none, [bool])(texts)).astype(np.float32)] if self.table.words else []
+        )
         zeros = [np.zeros((len(dense), self.padding), np.float32)] if self.padding else []
         return np.concatenate([dense, self.table.one_hot(codes), *flags, *zeros], 1)
 
@@ -348,6 +353,10 @@ class Preprocessing(Stored):
 
     def _numbers(self, x: Any, start: int) -> Array:
         return as_floats(self._array(x), self.raw_width, self.scale, start)
+
+
+def _is_none(text: str | None) -> bool:
+    return text is None
 
 
 def _blanked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from hebelnet.data.tables.table import Table
 MAX_IDS = 2**24 - 1  # codes travel as float32
 MAX_BYTES = 128
 WHOLE = r"(0|-?[1-9]\d{0,17})(\.0+)?"
+SCIENTIFIC = r"-?\d(\.\d+)?[eE]\+\d+"
+ROUNDED = "may have lost its last digits; store the ids as whole numbers or as text"
 
 
 class Cells(NamedTuple):
@@ -26,12 +28,23 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, name: str) -> Self:
-        if pa.types.is_signed_integer(table.type(name)) and not table.markers:
+        kind = table.type(name)
+        if pa.types.is_floating(kind):
+            x = np.asarray(table.values(name))
+            if (rounded := abs(x) > 2.0 ** (np.finfo(x.dtype).nmant + 1)).any():
+                table.refuse(name, rounded, ROUNDED)
+            if not table.markers and (x[given := ~np.isnan(x)] % 1 == 0).all():
+                return cls(
+                    given, np.zeros_like(given), x[given].astype(np.int64), np.empty(0, "S1")
+                )
+        if pa.types.is_signed_integer(kind) and not table.markers:
             values = table.values(name)
             numbers, given = np.asarray(values.drop_null(), np.int64), np.asarray(values.is_valid())
             if (abs(numbers) < 10**18).all():
                 return cls(given, np.zeros_like(given), numbers, np.empty(0, "S1"))
         text = pc.utf8_trim_whitespace(table.text(name)).fill_null("")
+        if (rounded := matches(text, SCIENTIFIC)).any():
+            table.refuse(name, rounded, ROUNDED)
         lengths, is_number = np.asarray(pc.binary_length(text)), matches(text, WHOLE)
         if (too_long := lengths > MAX_BYTES).any():
             table.refuse(name, too_long, f"is too long for an id, with over {MAX_BYTES} bytes")

@@ -1,22 +1,26 @@
 """A column of free text, as hashed words and pairs of words."""
 
 import functools
-import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hebelnet.data.tables.table import Table
+from hebelnet.data.tables.text import is_text
 
-UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each sign counts as a word
-WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
-CODE = r"[!-~]*[\d/_@][!-~]*"  # such as a key, a path or an address, whose parts are no words
-HASHES = 2**22  # stored models depend on it, and on the pattern
+# Stored models depend on these three. A symbol, or a sign of an unspaced script, counts as a word.
+SIGN = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}]\pM*"
+NO_WORD = r"[^\pL\pN\pM\p{So}]+"
+HASHES = 2**22
+CODE = r"[!-~]*[0-9/_@][!-~]*"  # such as a key, a path or an address, whose parts are no words
 MOST_TERMS, SPARE_BUCKETS = 2**17, 2**14
 PAIR_WEIGHT = 0.5  # most pairs tell nothing that their words do not
-FEWEST_WORDS, FEWEST_TEXTS = 5, 30
+FEWEST_WORDS, FEWEST_TEXTS, MOST_REPEATS = 5, 30, 5
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Words:
         return len(self.hashes) + SPARE_BUCKETS
 
     def vectors(self, texts: Sequence[str | None]) -> Any:
-        """A CSR row of length 1 for each, from 1 + log(count) for its terms.
+        """A CSR row for each: 1 + log(count) for its terms, over the length that all give it.
 
         Rare terms get no more weight, as they would in TF-IDF, since Adam favours them already.
         """
@@ -47,12 +51,14 @@ class Words:
         at = np.searchsorted(self.hashes, counts.indices)
         is_known = np.append(self.hashes, -1)[at] == counts.indices
         buckets = np.where(is_known, at, len(self.hashes) + counts.indices % SPARE_BUCKETS)
-        weights = np.where(counts.indices < HASHES // 2, 1, PAIR_WEIGHT) * (is_known | self.is_open)
-        values = ((1 + np.log(counts.data)) * weights).astype(np.float32)
-        rows = csr_array((values, buckets, counts.indptr), (len(distinct), self.buckets))
+        values = (1 + np.log(counts.data)) * np.where(counts.indices < HASHES // 2, 1, PAIR_WEIGHT)
+        row = np.repeat(np.arange(len(distinct)), np.diff(counts.indptr))
+        values *= (is_known | self.is_open) / np.sqrt(np.bincount(row, values**2))[row]
+        buckets = np.where(is_known, at, len(self.hashes) + counts.indices % SPARE_BUCKETS)
+        entries = values.astype(np.float32), buckets, counts.indptr
+        rows = csr_array(entries, (len(distinct), self.buckets))
         rows.sum_duplicates()
         rows.eliminate_zeros()
-        rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1)), np.diff(rows.indptr))
         return rows[np.array(places, int)]
 
 
@@ -82,23 +88,31 @@ def texts_in(table: Table, name: str) -> np.ndarray:
 
 
 def is_free_text(table: Table, name: str) -> bool:
-    """Whether most cells differ, and have several words. Names of people and places have fewer."""
+    """Whether many cells differ, and have several words. Names of people and places have fewer."""
+    if not is_text(table.stored_type(name)):
+        return False
     found, places = table.categories(name)
     texts = [text for text in found if text]
     given = np.count_nonzero(np.array([bool(text) for text in found], bool)[places])
-    if len(texts) < max(FEWEST_TEXTS, given / 2):
+    if len(texts) < max(FEWEST_TEXTS, given / MOST_REPEATS):
         return False
-    some = texts[:: -(-len(texts) // 500)]
-    words = (re.findall(WORD, re.sub(CODE, "", text[:200])) for text in some)
-    return sum(map(len, words)) >= FEWEST_WORDS * len(some)
+    some = pc.replace_substring_regex(texts[:: -(-len(texts) // 500)], CODE, "").to_pylist()
+    return sum(len(text.split()) for text in _spaced(some)) >= FEWEST_WORDS * len(some)
 
 
 def term_counts(texts: Sequence[str | None]) -> Any:
     """CSR (texts, HASHES): the words in its first half, and the pairs in its second."""
     from scipy.sparse import hstack
 
-    given = [text or "" for text in texts] or [""]
-    return hstack([_vectorizer(n).transform(given) for n in (1, 2)], "csr")[: len(texts)]
+    spaced = _spaced(texts or [""])
+    return hstack([_vectorizer(n).transform(spaced) for n in (1, 2)], "csr")[: len(texts)]
+
+
+def _spaced(texts: Sequence[str | None]) -> list[str]:
+    """In lower case, with nothing but spaces between the words."""
+    tidy = [unicodedata.normalize("NFKC", text or "").casefold() for text in texts]
+    apart = pc.replace_substring_regex(pa.array(tidy, pa.large_string()), SIGN, r" \0 ")
+    return list(pc.replace_substring_regex(apart, NO_WORD, " ").to_pylist())
 
 
 @functools.cache
@@ -106,4 +120,5 @@ def _vectorizer(words: int) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     options = {"n_features": HASHES // 2, "alternate_sign": False, "norm": None}
-    return HashingVectorizer(token_pattern=WORD, ngram_range=(words, words), **options)
+    splitting = {"tokenizer": str.split, "token_pattern": None, "lowercase": False}
+    return HashingVectorizer(ngram_range=(words, words), **splitting, **options)

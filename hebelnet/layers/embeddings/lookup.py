@@ -1,5 +1,6 @@
 """Learned vectors for ids and for words, of which a step updates only those in its batch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,12 @@ import numpy as np
 from hebelnet.backends import Array, ColumnIndex, Product
 from hebelnet.backends.formulas import identity
 from hebelnet.backends.sparse import Sparse
-from hebelnet.layers.base import Context, Gradients, InputLayout, Layer, Sample
+from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.embeddings.categorical import Embedding
 from hebelnet.layers.parameter import Parameter, blank
 
 UNSEEN_SHARE = 0.03  # of the ids that training replaces by code 0, so as to learn its vector
-ID_SCALE = 0.05
+ID_SCALE, WORD_SCALE = 0.05, 0.01
 
 
 class Lookup(Layer, name=""):
@@ -24,10 +25,11 @@ class Lookup(Layer, name=""):
 
     lazy = True
 
-    def __init__(self, layout: InputLayout) -> None:
-        self.id_sizes, self.buckets = list(layout.id_sizes), layout.buckets
-        self.width, sizes = layout.lookup_width, layout.embedding_sizes
-        self.categories = Embedding(sizes, layout.embedding_width) if sizes else None
+    def __init__(
+        self, id_sizes: Sequence[int], buckets: int, width: int, categories: Embedding | None
+    ) -> None:
+        self.id_sizes, self.buckets, self.width = list(id_sizes), buckets, width
+        self.categories = categories
 
     def build(self, n_in: int) -> int:
         self.others = n_in - len(self.id_sizes)
@@ -39,11 +41,12 @@ class Lookup(Layer, name=""):
         return self.first + self.width * len(self.ids + self.words)
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
-        """Ids start small and words at 0, since a rare one keeps most of what it starts with."""
+        """Small vectors, since a rare id or word keeps most of what it starts with."""
         super().initialize(rng, sample)
-        for table in self.ids:
-            table.value = rng.standard_normal(table.value.shape, np.float32)
-            table.value *= ID_SCALE
+        for tables, scale in (self.ids, ID_SCALE), (self.words, WORD_SCALE):
+            for table in tables:
+                table.value = rng.standard_normal(table.value.shape, np.float32)
+                table.value *= scale
 
     def feed_forward(self, x: Any, ctx: Context) -> tuple[Array, Any]:
         words, x = ([x], x.dense) if self.words else ([], x)

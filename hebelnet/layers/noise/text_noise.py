@@ -8,6 +8,7 @@ from hebelnet.backends import Array, ColumnIndex
 from hebelnet.core.errors import InputError
 from hebelnet.layers.base import Context, InputLayout, is_off
 from hebelnet.layers.noise.gaussian_noise import GaussianNoise, jitter
+from hebelnet.schedules import Schedule
 
 
 class TextNoise(GaussianNoise):
@@ -30,7 +31,9 @@ class TextNoise(GaussianNoise):
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         u, v = ctx.noise(x.shape), ctx.noise(x.shape)
-        if not (ctx.training and self.words) or is_off(self.deviation):
+        # Later layers must start out scaled to the noise, and not to the words' tiny first vectors.
+        is_noisy = ctx.training or (ctx.is_sample and not isinstance(self.deviation, Schedule))
+        if not (is_noisy and self.words) or is_off(self.deviation):
             return x, None
         where = ColumnIndex(x.shape[2]), float(self.words.start), float(self.words.stop)
         return ctx.ops.map(_within, x, u, v, self.deviation, *where), None

@@ -106,7 +106,7 @@ class Layout:
         for i, column in enumerate(self.of_codes[: len(distribution.categories)]):
             codes[:, i] = distribution.codes_at(i, levels[:, column])
         numbers = self._with_dates(distribution.numbers_at(levels[:, self.of_numbers]))
-        return RawRows(numbers, codes, np.full((len(levels), len(self.of_texts)), None))
+        return RawRows(numbers, codes, np.full((len(levels), len(self.of_texts)), "", object))
 
     def with_value(self, rows: RawRows, column: int, value: Any) -> RawRows:
         """The rows with one column set to a number, to days since 1970, or to a category."""

@@ -64,7 +64,7 @@ class ForwardPass:
         """
         ops, rows = self.ops, x.shape[0]
         if isinstance(x, SparseRows) or not (capacity := self._capacity(rows)):
-            x = self.on_device(x)
+            x = self.on_device(x, depth)
             z = ops.run(lambda: self.traced(x, depth, finish, self._key()))
             return ops.to_caller(z[0, :rows], like)
         if (program := self.programs.get(key := (capacity, depth, finish))) is None:
@@ -77,12 +77,13 @@ class ForwardPass:
     def block_for(self, x: Any) -> int:
         return self.sparse_block if isinstance(x, SparseRows) and x.dense is None else self.block
 
-    def on_device(self, x: Any) -> Any:
+    def on_device(self, x: Any, depth: int | None = None) -> Any:
         """A block of rows as the network takes it. For no rows, it has one of zeros."""
         if not isinstance(x, SparseRows):
             return self.ops.batch(as_array(x) if len(x) else np.zeros((1, self.width)))
         x = x if len(x) else x.blank(1)
-        return self.ops.batch(x if self.takes_sparse or x.dense is not None else x.matrix.toarray())
+        is_kept = x.dense is not None or self.stack.network.part(slice(depth)).takes_sparse()
+        return self.ops.batch(x if is_kept else x.matrix.toarray())
 
     def outputs_in_place(self, x: Any, finish: Finish) -> Any:
         """`outputs` for very many rows on a GPU, without copying them; None if that cannot be."""

@@ -85,7 +85,16 @@ class StreamedFeed(Feed):
             for start, stop, row, entry in self._pieces(place)[share :: self.loaders].tolist():
                 if self.closed:
                     return
-                for array, part in zip(self.arrays, self.data.read(start, stop), strict=False):
+                rows = self.data.read(start, stop)
+                if (
+                    self.starts is not None
+                    and rows.x.matrix.nnz != self.starts[stop] - self.starts[start]
+                ):
+                    raise InputError(
+                        f"the provider's rows {start:,} to {stop - 1:,} have changed; `read` must "
+                        "give the same on every call"
+                    )
+                for array, part in zip(self.arrays, rows, strict=False):
                     put(self.ops.send, array, part, row, entry)
         finally:
             self.ops.await_sent()

@@ -1,5 +1,6 @@
 """Checking what a `Trainer` is given, other than batches."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from hebelnet.model import NeuralNet
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import members_of
 from hebelnet.training.online.batches import as_gradient, batch_provider, width
+
+log = logging.getLogger("hebelnet")
 
 
 def is_built(model: NeuralNet) -> bool:
@@ -42,6 +45,8 @@ def building(
         model.build(data)
         for member in unfitted:
             member.preprocessing.expect_more_rows()
+        if any(member.preprocessing.id_sizes for member in unfitted):
+            log.warning("only the first batch's ids are known; for all, call model.build(provider)")
         yield
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hebelnet.backends.arrays import as_host_array
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, listing
 from hebelnet.data.preprocessing.table.overview import Overview
 from hebelnet.data.preprocessing.table.value_ranges import ValueRange, check_sign, sign_in
@@ -58,6 +59,8 @@ class Columns:
 
     def table(self, x: Any) -> Table:
         """x as a table. An array has no names, so it must have the inputs in training's order."""
+        if is_scipy(x):
+            raise InputError("x is a sparse matrix, but the model was trained on a table")
         if not is_table(x):
             x = as_host_array(as_cells(x))
             if x.ndim != 2:

@@ -25,10 +25,10 @@ from hebelnet.data.tables.frames import as_table
 from hebelnet.data.tables.ids import IdCollector
 from hebelnet.data.tables.table import Table, joined
 from hebelnet.data.tables.text import is_text
-from hebelnet.data.tables.words import WordCounts, is_free_text
+from hebelnet.data.tables.words import SIGN, WordCounts, is_free_text
 from hebelnet.data.tables.zones import training_zone
 
-FIRST_ROWS, MANY_WORDS = 256, r"(?s).*((\pL+\PL+){4}\pL|\p{Han}{3}).*"
+LOOKED_AT, WORDY = 1000, rf"(?s).*((\pL\pM*\PL+\pL.*){{4}}|{SIGN}).*"
 
 
 def fit_columns(
@@ -107,18 +107,24 @@ def column_types(data: Provider, given: Mapping[str, str], drop: Collection[str]
 
 def has_text(data: Provider, given: Mapping[str, str], drop: Collection[str]) -> bool:
     """Whether `column_types` would find any, which this tells far sooner for most tables."""
-    first = as_table(read_rows(data, 0, min(len(data), FIRST_ROWS)).x)
-    if not (names := [name for name in first.columns if is_text(first.stored_type(name))]):
-        return "text" in given.values()
-    cells = first.source.stacked(first.cells, names, pa.large_string())
-    is_possible = "text" in given.values() or matches(cells, MANY_WORDS).any()
-    return bool(is_possible) and "text" in column_types(data, given, drop).values()
+    if "text" not in given.values():
+        some, _ = _sample(data, {}, brief=True)
+        some = some[np.arange(0, len(some), -(-len(some) // LOOKED_AT))]
+        names = [name for name in some.columns if is_text(some.stored_type(name))]
+        if not (
+            names
+            and matches(some.source.stacked(some.cells, names, pa.large_string()), WORDY).any()
+        ):
+            return False
+    return "text" in column_types(data, given, drop).values()
 
 
-def _sample(data: Provider, given: Mapping[str, str]) -> tuple[Table, dict[str, str]]:
+def _sample(
+    data: Provider, given: Mapping[str, str], brief: bool = False
+) -> tuple[Table, dict[str, str]]:
     """Rows from all over the table, and the `given` types under its spelling of their names."""
     width = len(as_table(read_rows(data, 0, 1).x).columns)
-    sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width)])
+    sample = joined([as_table(rows.x)[some] for rows, some in sample_of(data, width, brief)])
     names = sample.source.named_by("columns", list(given))
     return sample, dict(zip(names, given.values(), strict=True))
 
@@ -135,7 +141,8 @@ def _types(sample: Table, given: Mapping[str, str], drop: Collection[str]) -> di
     dropped = set(sample.source.named_by("drop", list(drop)))
     kept = [name for name in sample.columns if name not in dropped]
     if idle := given.keys() - kept:
-        raise SettingError(f"columns names {listing(idle)}, which is not an input", "columns")
+        cause = "which is not an input, but dropped, a target, the weights or the group"
+        raise SettingError(f"columns names {listing(idle)}, {cause}", "columns")
     inferred = infer_types(sample, [name for name in kept if name not in given])
     inferred |= {
         n: "text" for n, k in inferred.items() if k == "category" and is_free_text(sample, n)
