@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hebelnet.core.errors import require_choice
+
 HIGHER_IS_BETTER = ("auc", "average_precision", "f1", "r2")
 LOWER_IS_BETTER = (
     "loss",
@@ -95,6 +97,10 @@ def r2(predicted: np.ndarray, true: np.ndarray, w: np.ndarray) -> float | None:
 def metric_of(name: str) -> str:
     """The name of a score without its task's: "error" for "sex.error"."""
     return name.rpartition(".")[2]
+
+
+def require_metric(key: str, name: object) -> None:
+    require_choice(key, metric_of(str(name)), (*LOWER_IS_BETTER, *HIGHER_IS_BETTER))
 
 
 def cost_sign(name: str) -> int:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -112,8 +113,9 @@ class Registered:
 
 
 def is_built_in(item: object) -> bool:
-    """Whether a class, or an object's class, is hebelnet's own and not a user's."""
-    return (item if isinstance(item, type) else type(item)).__module__.startswith("hebelnet.")
+    """Whether a class, a function or an object's class is hebelnet's own and not a user's."""
+    defined = item if isinstance(item, type | FunctionType) else type(item)
+    return defined.__module__.startswith("hebelnet.")
 
 
 def describe(value: Any) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from hebelnet.config.sections.data import DataConfig
 from hebelnet.core.errors import SettingError, listing, require
 from hebelnet.data import FileProvider, Preprocessing, Provider, hold_out
-from hebelnet.data.file_provider import kind_of, options_for
 from hebelnet.data.preprocessing.settings import Scale
 from hebelnet.data.preprocessing.sparse import is_wide
 from hebelnet.data.provider import is_table, read_rows
+from hebelnet.data.readers.formats import format_of
 from hebelnet.data.subset import Subset
 from hebelnet.data.tasks import Task
 from hebelnet.experiment.named_sets import open_named
@@ -86,13 +86,13 @@ def without_hold_out(splits: Splits) -> Splits:
 
 def _open_files(config: DataConfig, seed: int, output: OutputLayer | None) -> tuple[Any, ...]:
     assert config.train
-    kinds = [kind_of(path) for path in config.paths]
+    formats = [format_of(path) for path in config.paths]
     options: dict[str, Any] = config.reading | {"inputs": config.inputs}
     for key, value in options.items():
-        used = value is None or any(key in options_for(kind) for kind in kinds)
-        require(used, key, value, f"left out for files of type {kinds[0]}")
+        used = value is None or any(key in each.options for each in formats)
+        require(used, key, value, f"left out for files of type {formats[0].name}")
     options["target_types"] = target_types(config, output)
-    options = {key: value for key, value in options.items() if key in options_for(kinds[0])}
+    options = {key: value for key, value in options.items() if key in formats[0].options}
     whole = FileProvider(
         config.train, config.target, weights=config.weights, group=config.group, **options
     )

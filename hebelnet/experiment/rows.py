@@ -7,10 +7,10 @@ from typing import Any
 from hebelnet.config.sections.data import DataConfig, File, first_path
 from hebelnet.core.errors import InputError, listing, require
 from hebelnet.data import FileProvider, Provider
-from hebelnet.data.file_provider import kind_of, options_for
 from hebelnet.data.labeled_arrays import LabeledArrays
 from hebelnet.data.provider import as_names
 from hebelnet.data.readers.datasets import NAMES, load_dataset
+from hebelnet.data.readers.formats import format_of
 from hebelnet.experiment.named_sets import configured_test_rows, named_rows
 from hebelnet.model.neural_net import NeuralNet
 
@@ -53,14 +53,14 @@ def open_file(file: File, config: DataConfig | None, **given: Any) -> FileProvid
 
     The config's delimiter, encoding and the like apply only to the files that it names.
     """
-    kind = kind_of(path := first_path(file))
-    if "target_types" not in options_for(kind):
+    options = format_of(path := first_path(file)).options
+    if "target_types" not in options:
         given.pop("target_types", None)
     if config is None or config.train is None:
         return FileProvider(file, **given)
     is_configured = any(other.exists() and path.samefile(other) for other in config.paths)
     usable = {"inputs": config.inputs} | (config.reading if is_configured else {})
-    defaults: dict[str, Any] = {k: v for k, v in usable.items() if k in options_for(kind)}
+    defaults: dict[str, Any] = {k: v for k, v in usable.items() if k in options}
     defaults["target"] = None if isinstance(file, tuple) else config.target
     provider = FileProvider(file, **defaults | given)
     if given.get("target") != []:
@@ -81,7 +81,7 @@ def _open_for(
         expected = f"given for each of {listing(names)}, in that order"
         require(len(renamed) == len(names), "--target", renamed, expected)
     table = model.preprocessing.table
-    if table and "missing" in options_for(kind_of(first_path(file))):
+    if table and "missing" in format_of(first_path(file)).options:
         given = {"target": names, **given, "missing": [*table.missing, *given.get("missing", ())]}
         kinds = zip(given["target"], table.target_types.values(), strict=False)
         given["target_types"] = dict(kinds)

@@ -32,6 +32,7 @@ from hebelnet.model.neural_net import NeuralNet
 from hebelnet.selection.cluster import workers_at
 from hebelnet.training import train
 from hebelnet.training.distributed.ranks import ALONE, Ranks
+from hebelnet.training.logging.history import History
 
 log = logging.getLogger("hebelnet")
 
@@ -81,11 +82,9 @@ def run_config(
             if config.search or config.cross_validation:
                 with workers_at(config.cluster, worker_device) as workers:
                     selection = Selection(config, splits, folder, worker_device, workers)
-                    if config.search:
-                        config, splits = selection.search(raw, config, splits)
-                        model = _best_trial_model(config, splits)
-                    if config.cross_validation:
-                        model, history = selection.cross_validate(config, splits, model)
+                    config, splits, model, history = _selected(
+                        selection, raw, config, splits, model
+                    )
                 extra_metrics |= selection.metrics
             if config.portfolio:
                 bagged = run_portfolio(
@@ -132,6 +131,18 @@ def _build_and_check(
         warn_of_dates(model.preprocessing)
     if splits.test is not None:
         _check_test_rows(model, splits.test)
+
+
+def _selected(
+    selection: Selection, raw: RawConfig, config: Config, splits: Splits, model: NeuralNet
+) -> tuple[Config, Splits, NeuralNet, History | None]:
+    """What is left to train after a search and a cross-validation. With a history, nothing is."""
+    if config.search:
+        config, splits = selection.search(raw, config, splits)
+        model = _best_trial_model(config, splits)
+    if config.cross_validation:
+        return config, splits, *selection.cross_validate(config, splits, model)
+    return config, splits, model, None
 
 
 def _best_trial_model(config: Config, splits: Splits) -> NeuralNet:

@@ -5,15 +5,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hebelnet.config.raw import RawConfig
 from hebelnet.config.schema import Config
 from hebelnet.core.files import save_or_divert, write_or_divert
-from hebelnet.data.split import Split
-from hebelnet.experiment.data import Splits, without_hold_out
+from hebelnet.experiment.data import Splits
 from hebelnet.experiment.folder import MODEL_FILES
-from hebelnet.experiment.named_sets import open_named
+from hebelnet.experiment.folds import folds_of, write_out_of_fold
 from hebelnet.experiment.resolve import make_model
 from hebelnet.experiment.resuming import same_results
 from hebelnet.experiment.search_space import SearchSpace
@@ -22,10 +19,9 @@ from hebelnet.model.neural_net import NeuralNet
 from hebelnet.model.predictions import output_columns
 from hebelnet.selection.cross_validation import cross_validated
 from hebelnet.selection.fits import Candidate, Workers
-from hebelnet.selection.folds import Folds
 from hebelnet.selection.rounds import run_trials
 from hebelnet.selection.trials import Trials
-from hebelnet.training.checkpointing.folder import as_csv
+from hebelnet.training.checkpointing.folder import write_history
 from hebelnet.training.logging.history import History, mean_history
 
 log = logging.getLogger("hebelnet")
@@ -41,7 +37,7 @@ class Selection:
         self, config: Config, splits: Splits, folder: Path, device: str, workers: Workers
     ) -> None:
         self.folder, self.device, self.workers = folder, device, workers
-        self.folds = run_folds(config, splits)
+        self.folds = folds_of(config, splits)
         self.metrics: dict[str, Any] = {}
 
     def search(self, raw: RawConfig, config: Config, splits: Splits) -> tuple[Config, Splits]:
@@ -100,7 +96,7 @@ class Selection:
         history = mean_history([member for h in result.histories for member in h.members or [h]])
         ensemble.metadata = model.metadata
         save_or_divert(self.folder / "best.h5", ensemble.save)
-        write_or_divert(self.folder / "history.csv", as_csv(history).encode())
+        write_history(self.folder, history)
         return ensemble, history
 
     def _candidate(self, config: Config, splits: Splits) -> Candidate:
@@ -111,31 +107,3 @@ class Selection:
         }
         model = make_model(config, splits)
         return Candidate(model, config.optimizer, options, self.folds, splits.train)
-
-
-def run_folds(config: Config, splits: Splits) -> Folds:
-    """The run's folds. Held-out validation rows go back in, and each fold holds out its own.
-
-    A portfolio's folds hold out none unless `data.validation` says so.
-    """
-    data, section = config.data, config.cross_validation or config.portfolio
-    if section is None:
-        return Folds.of(splits.train, None, splits.validation, "stratified", config.seed)
-    rows = without_hold_out(splits).train
-    validation = data.validation if isinstance(data.validation, float) else splits.validation
-    has_own_part = data.dataset and data.parts[:2] == ("train", "validation") and splits.validation
-    if has_own_part and rows is splits.train:
-        unsplit = data.copy_with(dataset=splits.name, fallback=None, validation=0.0)
-        rows = open_named(unsplit, config.seed)[1][0]
-    rows.stream = data.stream
-    split: Split = getattr(section, "split", None) or data.split or "stratified"
-    if config.portfolio and data.validation is None:
-        return Folds.for_bagging(rows, section.folds, split, config.seed, data.time)
-    return Folds.of(rows, section.folds, validation, split, config.seed, data.time)
-
-
-def write_out_of_fold(folder: Path, columns: dict[str, np.ndarray], folds: Any) -> None:
-    from hebelnet.data.writers.destination import save_columns  # Arrow is slow to import
-
-    columns = columns | {"fold": np.asarray(folds)}
-    save_or_divert(folder / "out_of_fold.csv", lambda path: save_columns(path, columns))

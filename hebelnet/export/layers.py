@@ -35,7 +35,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 
 
 def forward(layer: Any, x: Value) -> Value:
-    result: Value = PASSES[type(layer)](layer, x)
+    result: Value = ONNX_FORMS[type(layer)](layer, x)
     return result
 
 
@@ -47,7 +47,7 @@ def require_exportable(model: NeuralNet) -> None:
             "with it under drop, or with the type category under columns"
         )
     for name, layer in model.walk():
-        if type(layer) not in (*PASSES, LinkTerms, Steps):
+        if type(layer) not in (*ONNX_FORMS, LinkTerms, Steps):
             raise InputError(
                 f"layer {name} ({type(layer).__name__}) cannot be exported: only hebelnet's own "
                 "layers, except lstm, have a form in ONNX"
@@ -158,7 +158,7 @@ def _flat(x: Value, width: int) -> Value:
     return node("Reshape", x, [-1, width])
 
 
-PASSES: dict[type, Callable[[Any, Value], Any]] = {
+ONNX_FORMS: dict[type, Callable[[Any, Value], Any]] = {
     BypassChain: _bypass_chain,
     Chain: _chain,
     Embedding: _embedding,

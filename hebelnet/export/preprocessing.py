@@ -57,7 +57,7 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
             if scaler
             else preprocessing.raw_width
         )
-        dense = [side_by_side(dense) * ~np.isin(range(width), preprocessing.silenced)]
+        dense = [side_by_side(dense) * ~np.isin(range(width), preprocessing.bypassed_columns)]
         raw = x.astype(float) / (255 if x.dtype == np.uint8 else 1)
         codes += [part.astype(np.float32) for part in _bypassed(raw, bypass)]
     if preprocessing.padding:

@@ -17,7 +17,7 @@ from hebelnet.core.errors import InputError, require
 from hebelnet.core.registry import clone, is_built_in
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.parameter import Parameter, require_within_limit
-from hebelnet.layers.sample import Derived
+from hebelnet.layers.sample import LazySample
 
 
 class Chain(Layer, name=""):
@@ -50,7 +50,7 @@ class Chain(Layer, name=""):
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         for layer in self.layers:
             layer.initialize(rng, sample)
-            sample = Derived(sample, functools.partial(run_on_host, layer))
+            sample = LazySample(sample, functools.partial(run_on_host, layer))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
         caches = []

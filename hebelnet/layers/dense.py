@@ -15,6 +15,7 @@ from hebelnet.core.errors import (
     require_range,
     suggestion,
 )
+from hebelnet.core.registry import is_built_in
 from hebelnet.layers.base import Gradients, Layer, Sample
 from hebelnet.layers.initializers import InitName, starting_values
 from hebelnet.layers.parameter import Parameter, blank
@@ -76,7 +77,7 @@ class Dense(Layer, name=""):
     def arguments(self) -> dict[str, object]:
         """With the options' defaults, except for a user's constructor, which may set some."""
         given = super().arguments()
-        built_in = type(self).__init__.__module__.startswith("hebelnet.")
+        built_in = is_built_in(type(self).__init__)
         return given | {k: given.get(k, v) for k, v in DEFAULTS.items() if built_in}
 
     def build_weights(self, n_in: int, n_out: int) -> None:

@@ -10,7 +10,7 @@ from hebelnet.backends.sparse import split_columns
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.hidden import HiddenLayer
-from hebelnet.layers.sample import Derived
+from hebelnet.layers.sample import LazySample
 
 RATES = 0.1, 1.0  # of A and c. A column's many heights move together, and would overshoot
 START = -2.0  # softplus of it is small, so that the monotone terms start nearly flat
@@ -101,7 +101,7 @@ class BypassChain(Chain, name=""):
         return super().build(n_in - self.columns)
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
-        super().initialize(rng, Derived(sample, lambda x, _: split_columns(x, self.columns)[0]))
+        super().initialize(rng, LazySample(sample, lambda x, _: split_columns(x, self.columns)[0]))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
         x, bypass = split_columns(x, self.columns)

@@ -8,7 +8,7 @@ from hebelnet.backends.cpu import NumpyOps
 from hebelnet.layers.base import Context, Sample
 
 
-class Derived:
+class LazySample:
     """A sample that is computed from another, as change(source(), ctx), when first asked for.
 
     Samples that stem from one another share a context, as the layers of one pass do. So a mask
@@ -27,4 +27,4 @@ class Derived:
 
 def context_of(sample: Sample) -> Context:
     """The context that a sample was computed in. It is filled in once the sample is called."""
-    return sample.ctx if isinstance(sample, Derived) else Context(NumpyOps(), is_sample=True)
+    return sample.ctx if isinstance(sample, LazySample) else Context(NumpyOps(), is_sample=True)

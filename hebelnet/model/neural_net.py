@@ -23,7 +23,7 @@ from hebelnet.layers.front import connect, reads_sequences
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.layers.link_terms import BypassChain, LinkTerms
 from hebelnet.layers.parameter import Parameter
-from hebelnet.layers.sample import Derived
+from hebelnet.layers.sample import LazySample
 from hebelnet.layers.state import attributes, claim, restore
 from hebelnet.model import checkpoint, summary, weights_file
 from hebelnet.model.encoded import EncodedData
@@ -137,7 +137,7 @@ class NeuralNet(Explaining):
         new, width = self.network(), self.preprocessing.width
         if self.has_trained_body:  # whose outputs are then the inputs of what is new
             depth = len(new.layers) - 1 - bool(self._link_terms)
-            sample = Derived(sample, functools.partial(run_on_host, new.part(slice(depth))))
+            sample = LazySample(sample, functools.partial(run_on_host, new.part(slice(depth))))
             new, width = Chain(new.layers[depth:]), sample().shape[1]
         new.build(width)
         needed = sum(parameter.value.nbytes for parameter in self.parameters().values())

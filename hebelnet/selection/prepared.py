@@ -23,7 +23,7 @@ class Parts(NamedTuple):
     held_out: Provider
 
 
-class Applied(Preprocessing):
+class PassThrough(Preprocessing):
     """Stands in for `fitted` while a model trains on rows that it has encoded already."""
 
     def __init__(self, fitted: Preprocessing) -> None:
@@ -55,7 +55,7 @@ class Applied(Preprocessing):
 class Fold:
     """If it is `in_memory`, it consists of plain arrays, and can be sent to another machine."""
 
-    preprocessing: Applied
+    preprocessing: PassThrough
     parts: Parts
     halves: np.ndarray | None = None  # of the held-out rows, if those are the validation rows too
 
@@ -91,9 +91,11 @@ def prepare(
             keep = _size(parts, fitted) * len(folds) < room and not parts.train.stream
             distinct = {id(part): part for part in parts if part is not None}
             encoded: dict[int, Any] = {key: _Encoding(p, fitted) for key, p in distinct.items()}
-            encoded = {key: _held(part, report) if keep else part for key, part in encoded.items()}
+            encoded = {
+                key: _in_memory(part, report) if keep else part for key, part in encoded.items()
+            }
         ready: list[Any] = [encoded.get(id(part)) for part in parts]
-        prepared.append(Fold(Applied(fitted), Parts(*ready)))
+        prepared.append(Fold(PassThrough(fitted), Parts(*ready)))
     return prepared
 
 
@@ -122,7 +124,7 @@ class _Encoding(Provider):
         return self.parent.blocks(rows)
 
 
-def _held(rows: _Encoding, report: bool) -> Provider:
+def _in_memory(rows: _Encoding, report: bool) -> Provider:
     _, x, y, weights = zip(*each_block(rows, 1 << 16), strict=True)
     if report:
         rows.preprocessing.report()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from hebelnet.core.errors import InputError, RunError, require_choice, require_count
-from hebelnet.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, metric_of
+from hebelnet.metrics import require_metric
 from hebelnet.selection.cross_validation import summary
 from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
 from hebelnet.selection.space import Sampler, propose
@@ -32,8 +32,7 @@ class SearchSettings:
         require_count("parallel", self.parallel)
         require_count("seed", self.seed, least=0, below=2**32)
         require_choice("sampler", self.sampler, get_args(Sampler))
-        metrics = *LOWER_IS_BETTER, *HIGHER_IS_BETTER
-        require_choice("metric", metric_of(str(self.metric)), metrics)
+        require_metric("metric", self.metric)
 
 
 def run_trials(

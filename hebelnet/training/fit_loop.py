@@ -22,8 +22,8 @@ from hebelnet.training.logging.history import (
 from hebelnet.training.logging.progress import Progress
 from hebelnet.training.logging.tensorboard import tensorboard_log
 from hebelnet.training.members import Members
-from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
+from hebelnet.training.settings import TrainSettings
 from hebelnet.training.setup import build_members, set_up
 
 log = logging.getLogger("hebelnet")
@@ -31,7 +31,7 @@ log = logging.getLogger("hebelnet")
 
 def fit(
     members: Members,
-    policy: Policy,
+    settings: TrainSettings,
     ops: Ops,
     folder: RunFolder | None,
     progress: bool,
@@ -39,17 +39,17 @@ def fit(
 ) -> list[History]:
     """Train the members: one stack for each layout of inputs; as a rule just one."""
     histories: dict[int, History] = {}
-    deadline = Deadline.after(policy.time_limit)
+    deadline = Deadline.after(settings.time_limit)
     with ops.active(), members.ranks.connected(ops), ExitStack() as cleanup:
         with ExitStack() as undo:  # a request that is refused leaves no model half built
             for member in members.models:
                 undo.enter_context(member.undone_on_error())
-            build_members(members, policy, folder)
+            build_members(members, settings, folder)
             groups = members.by_shape()
             ok = not folder or len(groups) == 1
             require(ok, "out", folder and str(folder.path), "left out if members' inputs differ")
             runs = {
-                places: set_up(group, renumbering(policy, places), ops, folder, cleanup)
+                places: set_up(group, renumbering(settings, places), ops, folder, cleanup)
                 for places, group in groups.items()
             }
             ops.finish_recordings()  # so that the epochs' time is that of training
@@ -68,14 +68,14 @@ def fit(
     return [histories[place] for place in sorted(histories)]
 
 
-def renumbering(policy: Policy, places: Sequence[int]) -> Policy:
+def renumbering(settings: TrainSettings, places: Sequence[int]) -> TrainSettings:
     """So that callbacks learn a model's place in the caller's list, not that in its stack."""
 
     def renumber(epoch: Epoch) -> None:
         epoch.member = places[epoch.member]
 
-    needed = policy.callbacks and list(places) != [*range(len(places))]
-    return replace(policy, callbacks=[renumber, *policy.callbacks]) if needed else policy
+    needed = settings.callbacks and list(places) != [*range(len(places))]
+    return replace(settings, callbacks=[renumber, *settings.callbacks]) if needed else settings
 
 
 def _log_to_tensorboard(run: Run, path: Path, cleanup: ExitStack) -> None:
@@ -87,7 +87,7 @@ def _log_to_tensorboard(run: Run, path: Path, cleanup: ExitStack) -> None:
             logged.add(epoch.number)
             write(replace(epoch, metrics=mean_row(histories, epoch.number)))
 
-    run.policy = replace(run.policy, callbacks=[once, *run.policy.callbacks])
+    run.settings = replace(run.settings, callbacks=[once, *run.settings.callbacks])
 
 
 def _run_to_end(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -> None:
@@ -98,7 +98,7 @@ def _run_to_end(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -
             if folder:
                 folder.save(run)
         finally:
-            run.pull(range(len(run.models)), best=run.finished and run.policy.restore_best)
+            run.pull(range(len(run.models)), best=run.finished and run.settings.restore_best)
         require_none_diverged(run.histories if as_one else ())
 
     def interrupted() -> bool:
@@ -113,7 +113,7 @@ def _run_to_end(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -
 
     ranks = run.train_step.ranks
     held = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
-    with HeldSignals(*held) as signals, Progress(run.done, run.policy.epochs, shown) as progress:
+    with HeldSignals(*held) as signals, Progress(run.done, run.settings.epochs, shown) as progress:
         try:
             while not interrupted() and not run.finished:
                 run.advance(progress)

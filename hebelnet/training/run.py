@@ -24,7 +24,7 @@ from hebelnet.training.divergence import LossLimit
 from hebelnet.training.epochs import EpochRunner
 from hebelnet.training.logging.history import Epoch, History, Row, call_back, improves
 from hebelnet.training.logging.progress import Progress
-from hebelnet.training.policy import Policy
+from hebelnet.training.settings import TrainSettings
 from hebelnet.training.validation import Validator
 
 log = logging.getLogger("hebelnet")
@@ -38,11 +38,16 @@ class Run:
         models: Sequence[NeuralNet],
         runner: EpochRunner,
         validator: Validator | None,
-        policy: Policy,
+        settings: TrainSettings,
         limits: Sequence[LossLimit],
         data: Sequence[EncodedData],
     ) -> None:
-        self.models, self.runner, self.validator, self.policy = models, runner, validator, policy
+        self.models, self.runner, self.validator, self.settings = (
+            models,
+            runner,
+            validator,
+            settings,
+        )
         self.train_step, self.ops, self.stack = runner.step, runner.ops, runner.step.stack
         self.limits, self.data, self.deadline = limits, data, Deadline()
         self.corrections: dict[int, Corrections] = {}
@@ -64,7 +69,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return self.epoch >= self.policy.epochs or not self.active
+        return self.epoch >= self.settings.epochs or not self.active
 
     @property
     def done(self) -> float:
@@ -107,7 +112,7 @@ class Run:
 
     def close(self) -> None:
         """Drop the callbacks: some point back at the run, which would keep its device memory."""
-        self.policy = replace(self.policy, callbacks=())
+        self.settings = replace(self.settings, callbacks=())
 
     def pull(self, members: Sequence[int], best: bool = False) -> None:
         """Give these models their present weights, or their best ones where they have any.
@@ -118,9 +123,11 @@ class Run:
         judged = [m for m in members if self.best and self.histories[m].best_epoch]
         with_best = [m for m in judged if best or m in lost]
         if others := [m for m in members if m not in with_best and m not in lost]:
-            self._hand_over(self.train_step.updater.model_weights(), others, best and self.finished)
+            self._pull_unless_diverged(
+                self.train_step.updater.model_weights(), others, best and self.finished
+            )
         if with_best:
-            self._hand_over(self.best, with_best, best and self.finished)
+            self._pull_unless_diverged(self.best, with_best, best and self.finished)
         # A run of one step is a plain update, from which a caller may read the gradient.
         if best and self.finished and self.epoch * self.runner.feed.steps_per_epoch.max() > 1:
             self._refit_biases([m for m in members if not self.histories[m].diverged])
@@ -133,7 +140,9 @@ class Run:
         for bias, shift in (pair for m in members for pair in self.corrections[m]):
             bias.value = (bias.value + shift).astype(bias.value.dtype)
 
-    def _hand_over(self, weights: Weights, members: Sequence[int], is_last: bool) -> None:
+    def _pull_unless_diverged(
+        self, weights: Weights, members: Sequence[int], is_last: bool
+    ) -> None:
         had = {m: [(p, p.value) for p in self.models[m].parameters().values()] for m in members}
         not_finite = self.stack.pull(weights, members, is_last)
         for m in members:
@@ -164,8 +173,8 @@ class Run:
         }
         self.epoch, self.step, self.sums = self.epoch + 1, 0, np.zeros_like(self.sums)
 
-        is_last = late or self.epoch == self.policy.epochs
-        due = is_last or self.epoch % self.policy.validate_every == 0
+        is_last = late or self.epoch == self.settings.epochs
+        due = is_last or self.epoch % self.settings.validate_every == 0
         if self.validator and due:
             self.train_step.updater.model_weights()
             for m, scores in self.validator.scores(self.active).items():
@@ -178,24 +187,24 @@ class Run:
                 self.histories[m].best_epoch = self.epoch
         rows = {m: rows[m] for m in self.active}
         if self.validator and due:
-            self._judge()
+            self._note_best_epochs()
         if late and (self.steps_left_out or not self.finished):
             log.info("the time limit ends training in epoch %d", self.epoch)
             for m in self.active:
                 self.histories[m].stopped_early = self.histories[m].out_of_time = True
         return rows
 
-    def _judge(self) -> None:
+    def _note_best_epochs(self) -> None:
         improved = np.zeros(self.improved.shape)
         for m in self.active:
             history = self.histories[m]
-            undefined = history.rows[-1][f"val_{self.policy.monitor}"] is None
+            undefined = history.rows[-1][f"val_{self.settings.monitor}"] is None
             if undefined and not history.best_epoch:
                 message = "%s is undefined on the validation rows; the latest epoch counts as best"
-                log.warning(message, self.policy.monitor)
-            if improves(history, self.policy.monitor):
+                log.warning(message, self.settings.monitor)
+            if improves(history, self.settings.monitor):
                 history.best_epoch, improved[m] = self.epoch, 1
-            elif self.out_of_patience(m, self.policy.patience):
+            elif self.out_of_patience(m, self.settings.patience):
                 history.stopped_early = True
         if improved.any():
             self.ops.assign(self.improved, improved)
@@ -212,7 +221,7 @@ class Run:
             epoch = Epoch(
                 self.epoch, dict(row), m, fetch, latest.get(m) if "val_loss" in row else None
             )
-            stop = call_back(self.policy.callbacks, epoch, self.models[m])
+            stop = call_back(self.settings.callbacks, epoch, self.models[m])
             self.histories[m].stopped_early |= stop
 
     def _fetch(self, member: int) -> NeuralNet:

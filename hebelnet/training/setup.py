@@ -19,9 +19,9 @@ from hebelnet.training.epochs import EpochRunner
 from hebelnet.training.feed.resident import Feed, ResidentFeed, should_stream
 from hebelnet.training.feed.streaming import StreamedFeed
 from hebelnet.training.members import Members
-from hebelnet.training.policy import Policy
 from hebelnet.training.random_keys import run_seeds
 from hebelnet.training.run import Run
+from hebelnet.training.settings import TrainSettings
 from hebelnet.training.train_step import TrainStep
 from hebelnet.training.validation import Validator
 
@@ -29,15 +29,15 @@ SHORT_RUN_STEPS, SMALL_STEP_FLOPS = 30_000, 2e9
 log = logging.getLogger("hebelnet")
 
 
-def build_members(members: Members, policy: Policy, folder: RunFolder | None) -> None:
+def build_members(members: Members, settings: TrainSettings, folder: RunFolder | None) -> None:
     """The first rank builds the models, or restores them, and the others take its copies."""
     models, ranks = members.models, members.ranks
 
     def build() -> None:
         build_together(models, members.data)
-        if policy.calibrate_batches:
+        if settings.calibrate_batches:
             for model, provider in zip(models, members.data, strict=True):
-                calibrate_rates(model, provider, policy.calibrate_batches)
+                calibrate_rates(model, provider, settings.calibrate_batches)
         if members.whole:
             members.whole.require_built()
 
@@ -57,38 +57,42 @@ def _learned_state(model: NeuralNet) -> dict[str, Any]:
 
 
 def set_up(
-    members: Members, policy: Policy, ops: Ops, folder: RunFolder | None, cleanup: ExitStack
+    members: Members,
+    settings: TrainSettings,
+    ops: Ops,
+    folder: RunFolder | None,
+    cleanup: ExitStack,
 ) -> Run:
     models, resumed = members.models, folder if folder and folder.resuming else None
     members.check_memory(ops)
     data, ranks = list(map(NeuralNet.encoded, models, members.own_data())), members.ranks
     networks = [model.network() for model in models]
-    step = TrainStep(models, members.optimizers, ops, ranks, average=policy.average)
+    step = TrainStep(models, members.optimizers, ops, ranks, average=settings.average)
     limits = [LossLimit(*pair, ops.device) for pair in zip(networks, data, strict=True)]
 
     feed: Feed
     if resumed.streamed if resumed else ranks.most([should_stream(data, ops)])[0]:
         log.info("streaming the training rows in chunks")
-        feed = StreamedFeed(data, ops, [models[0].seed, models[0].steps_trained], policy.epochs)
+        feed = StreamedFeed(data, ops, [models[0].seed, models[0].steps_trained], settings.epochs)
     else:
         feed = ResidentFeed(data, ops)
     cleanup.callback(feed.close)
     feed.nominal_batch_size = members.data[0].batch_size  # that of all ranks together
-    ops.quick_start = _is_short_run_on_table(models[0], step, feed, policy.epochs)
-    runner = EpochRunner(step, feed, run_seeds(models, ranks.rank), policy.epochs)
+    ops.quick_start = _is_short_run_on_table(models[0], step, feed, settings.epochs)
+    runner = EpochRunner(step, feed, run_seeds(models, ranks.rank), settings.epochs)
     validator: Any = None
     if held_out := list(map(NeuralNet.encoded, models, members.validation)):
         forward = ForwardPass(
             step.stack, data[0].preprocessing.width, ops, step.updater.model_values
         )
-        validator = None if ranks.rank else Validator(forward, held_out, policy.monitor)
+        validator = None if ranks.rank else Validator(forward, held_out, settings.monitor)
         if ranks.size > 1:
             validator = _FirstRanksScores(validator, ranks)
     run = Run(
         models,
         runner,
         validator,
-        policy,
+        settings,
         limits,
         list(map(NeuralNet.encoded, models, members.data)),
     )

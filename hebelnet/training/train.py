@@ -19,7 +19,7 @@ from hebelnet.training.fit_loop import fit, renumbering
 from hebelnet.training.in_turns import fit_in_turns
 from hebelnet.training.logging.history import Callback, History, mean_history
 from hebelnet.training.members import Members
-from hebelnet.training.policy import Policy, check_policy
+from hebelnet.training.settings import TrainSettings, check_settings
 
 Precision = Literal["fp64", "fp32", "tf32", "bf16"]
 EngineName = Literal["auto", "graph", "resident"]
@@ -111,7 +111,7 @@ def train(
     """
     ranks = ALONE if comm is None else MpiRanks(comm)
     members = Members.of(model, data, optimizer, validation, ranks)
-    policy = Policy(
+    settings = TrainSettings(
         epochs,
         monitor,
         patience,
@@ -123,26 +123,26 @@ def train(
         average,
         time_limit,
     )
-    check_policy(policy, validation is not None)
-    policy = renumbering(policy, members.places)
+    check_settings(settings, validation is not None)
+    settings = renumbering(settings, members.places)
     require_flag("progress", progress)
     require_flag("resume", resume)
     require_flag("tensorboard", tensorboard)
     ok = out is not None or not (resume or save_every or tensorboard)
     require(ok, "out", out, "the run's folder for resume, save_every or tensorboard")
-    folder = None if out is None else RunFolder(out, resume, members, policy)
+    folder = None if out is None else RunFolder(out, resume, members, settings)
     require_validation_for_tuning(members)
     device = choose_device(ranks.own_device(device, precision), precision)
     ops = make_ops(device, precision, engine)
     first = not ranks.rank
 
-    def run(members: Members, policy: Policy, folder: RunFolder | None) -> list[History]:
-        return fit(members, policy, ops, folder, progress and first, tensorboard and first)
+    def run(members: Members, settings: TrainSettings, folder: RunFolder | None) -> list[History]:
+        return fit(members, settings, ops, folder, progress and first, tensorboard and first)
 
     if folder and folder.model.member_weights and len(members.by_shape()) > 1:
-        histories = fit_in_turns(members, policy, folder, resume, run)
+        histories = fit_in_turns(members, settings, folder, resume, run)
     else:
-        histories = run(members, policy, folder)
+        histories = run(members, settings, folder)
     finish_on_validation(members, histories, device, folder, restore_best)
     if isinstance(model, Ensemble):
         return mean_history(histories)

@@ -20,7 +20,7 @@ from tests.layers.test_own_loss import LogCosh
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
 from hebelnet.export import write_onnx  # noqa: E402
-from hebelnet.export.layers import PASSES  # noqa: E402
+from hebelnet.export.layers import ONNX_FORMS  # noqa: E402
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 6)).astype(np.float32)
@@ -70,7 +70,7 @@ def agree(tmp_path):
 
 def test_every_built_in_layer_has_a_pass():
     built_in = {cls for cls in Layer.known_types().values() if is_built_in(cls)}
-    assert {cls.type_name for cls in built_in - set(PASSES)} == {"lstm"}
+    assert {cls.type_name for cls in built_in - set(ONNX_FORMS)} == {"lstm"}
 
 
 @pytest.mark.parametrize(

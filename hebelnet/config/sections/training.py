@@ -10,7 +10,7 @@ from hebelnet.config.signatures import optional_keys, parameters_of
 from hebelnet.config.validation import validate
 from hebelnet.core.errors import require
 from hebelnet.training import train
-from hebelnet.training.policy import Policy, check_policy
+from hebelnet.training.settings import TrainSettings, check_settings
 
 SUPPLIED = [
     *("model", "data", "optimizer", "validation"),
@@ -27,10 +27,12 @@ def training_options(
     """The section as keyword arguments of `train`, checked and with the defaults filled in."""
     validated_keys: dict[str, Any] = validate(given, TRAINING_HINT, ("training",), folder)
     options = TRAINING_DEFAULTS | validated_keys
-    policy: dict[str, Any] = {f.name: options.get(f.name) for f in dataclasses.fields(Policy)}
-    policy["callbacks"] = ()
+    settings: dict[str, Any] = {
+        f.name: options.get(f.name) for f in dataclasses.fields(TrainSettings)
+    }
+    settings["callbacks"] = ()
     with errors_at(("training",)):
-        check_policy(Policy(**policy), validated)
+        check_settings(TrainSettings(**settings), validated)
         require_device(options["device"])
         for key in ("save_every", "tensorboard") if keeps_folds else ():
             require(not options[key], key, options[key], "left out when the folds are the model")

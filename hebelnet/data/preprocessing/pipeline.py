@@ -207,7 +207,7 @@ class Preprocessing(Stored):
         return x
 
     @property
-    def silenced(self) -> list[int]:
+    def bypassed_columns(self) -> list[int]:
         """The scaled columns that are held at 0, since their numbers take the bypass."""
         places = self.bypass.places if self.bypass else []
         return self.scaler.columns_of(places) if self.scaler else places
@@ -234,7 +234,7 @@ class Preprocessing(Stored):
             return self.sequence_layout.backprop(df_encoded, x, self.scaler)
         df = df_encoded[:, : self.layers_width]
         df = self.whitener.backprop(df) if self.whitener else df.copy()
-        df[:, self.silenced] = 0
+        df[:, self.bypassed_columns] = 0
         x = x if self.table else as_host_array(self._array(x))
         numbers = self.table.numbers(self.table.table(x)) if self.table else self._numbers(x, 0)
         df = self.scaler.backprop(df, numbers) if self.scaler else df
@@ -310,7 +310,7 @@ class Preprocessing(Stored):
         dense = self.scaler.apply(numbers) if self.scaler and not self.sequence_layout else numbers
         if self.bypass:
             dense = dense.copy()
-            dense[:, self.silenced] = 0
+            dense[:, self.bypassed_columns] = 0
         if not self.table:
             return dense
         flags = (

@@ -13,10 +13,10 @@ from hebelnet.core.errors import InputError
 from hebelnet.core.files import write_or_divert
 from hebelnet.experiment.data import Splits
 from hebelnet.experiment.folder import MEMBERS
+from hebelnet.experiment.folds import folds_of, write_out_of_fold
 from hebelnet.experiment.presets.choice import choose_preset, one_net_setting
 from hebelnet.experiment.recipe import Recipe
 from hebelnet.experiment.resolve import make_model
-from hebelnet.experiment.selection import run_folds, write_out_of_fold
 from hebelnet.model import checkpoint
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.model.predictions import output_columns
@@ -24,7 +24,7 @@ from hebelnet.selection.cluster import workers_at
 from hebelnet.selection.cross_validation import in_row_order
 from hebelnet.selection.portfolio.bagging import Bagged, bag_and_blend
 from hebelnet.selection.portfolio.candidates import Design, candidates_of
-from hebelnet.training.checkpointing.folder import as_csv
+from hebelnet.training.checkpointing.folder import write_history
 
 
 def with_preset_chosen(
@@ -59,7 +59,7 @@ def run_portfolio(
             f"{folder} has a finished model, but no {MEMBERS}/ to go on from; begin a new run"
         )
     assert config.portfolio
-    folds, (*trunk, _) = run_folds(config, splits), config.model.layers
+    folds, (*trunk, _) = folds_of(config, splits), config.model.layers
     designs = [
         Design(
             trunk if c.trunk is None else c.trunk,
@@ -79,7 +79,7 @@ def run_portfolio(
     columns = dict(output_columns(scored.data.output, scored.z, blend.target_names))
     held_out = np.where(folds.held_out, 0, -1)
     write_out_of_fold(folder, in_row_order([columns], held_out), folds.fold_of_row)
-    write_or_divert(folder / "history.csv", as_csv(bagged.history).encode())
+    write_history(folder, bagged.history)
     content = checkpoint.as_bytes({"model": blend.state()})
     for name in "last.h5", "best.h5":
         write_or_divert(folder / name, content)

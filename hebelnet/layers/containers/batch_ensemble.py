@@ -12,7 +12,7 @@ from hebelnet.layers.chain import Chain, merge, run_backward, run_forward
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.layers.normalization.input_scale import product_gradients
 from hebelnet.layers.parameter import Parameter, blank
-from hebelnet.layers.sample import Derived
+from hebelnet.layers.sample import LazySample
 
 
 class BatchEnsemble(Layer):
@@ -45,7 +45,7 @@ class BatchEnsemble(Layer):
         for gain in self.gains:
             gain.value = np.ones_like(gain.value)
         self.gains[0].value = signs = rng.choice([-1.0, 1.0], self.gains[0].value.shape)
-        self.body.initialize(rng, Derived(sample, lambda x, _: x * np.resize(signs, x.shape)))
+        self.body.initialize(rng, LazySample(sample, lambda x, _: x * np.resize(signs, x.shape)))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         ops = ctx.ops

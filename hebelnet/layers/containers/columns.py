@@ -15,7 +15,7 @@ from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.chain import Chain, merge
 from hebelnet.layers.containers.maximum import maximum, maximum_gradient
 from hebelnet.layers.heads.output import OutputLayer
-from hebelnet.layers.sample import Derived
+from hebelnet.layers.sample import LazySample
 
 Combine = Literal["concatenate", "max", "sum"]
 Slices = Literal["equal", "whole"] | Sequence[tuple[int, int]]
@@ -75,7 +75,7 @@ class Columns(Layer):
             return np.concatenate([x[:, start:stop] for start, stop in distinct])
 
         for i, stack in self.stacks.items():
-            stack.initialize(rng, Derived(sample, functools.partial(seen_by, i)))
+            stack.initialize(rng, LazySample(sample, functools.partial(seen_by, i)))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, Any]:
         parts = zip(self.owners, self._split(x), strict=True)

@@ -10,6 +10,7 @@ from hebelnet import metrics
 from hebelnet.backends import Array, Ops
 from hebelnet.backends.cpu import NumpyOps
 from hebelnet.core.errors import InputError, SettingError
+from hebelnet.core.registry import is_built_in
 from hebelnet.layers.base import Context, Gradients
 from hebelnet.layers.dense import Dense
 from hebelnet.layers.heads.averaging import MemberWeights, member_mean
@@ -87,7 +88,7 @@ class Head(Dense, name=""):
         Call this outside any recording. The function it returns uses only ops, and gives the
         targets, their weights, and (1, rows, 1): 1 for each row that `encode` would refuse.
         """
-        overridden = not type(self).encode.__module__.startswith("hebelnet.")
+        overridden = not is_built_in(type(self).encode)
         return None if overridden else self.make_device_encoder(columns, ops)
 
     def device_decoder(self, ops: Ops) -> Callable[[Any], Array] | None:

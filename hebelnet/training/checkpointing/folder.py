@@ -33,8 +33,8 @@ from hebelnet.training.logging.history import (
     require_none_diverged,
 )
 from hebelnet.training.members import Members
-from hebelnet.training.policy import Policy
 from hebelnet.training.run import Run
+from hebelnet.training.settings import TrainSettings
 
 SAVE_SECONDS = 3.0
 log = logging.getLogger("hebelnet")
@@ -46,15 +46,14 @@ class RunFolder:
     Of several ranks, only the first touches the files.
     """
 
-    def __init__(self, path: PathLike, resume: bool, members: Members, policy: Policy) -> None:
+    def __init__(
+        self, path: PathLike, resume: bool, members: Members, settings: TrainSettings
+    ) -> None:
         require(isinstance(path, str | os.PathLike), "out", path, "the path of a folder")
         require(members.whole, "out", path, "left out for a list of models; an Ensemble takes one")
         assert members.whole
-        self.path, self.model, self.settings = (
-            Path(path),
-            members.whole,
-            run_settings(members, policy),
-        )
+        self.path, self.model = Path(path), members.whole
+        self.terms = run_settings(members, settings)
         self.last, self.best = self.path / "last.h5", self.path / "best.h5"
         self.ranks = members.ranks
         self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
@@ -84,7 +83,7 @@ class RunFolder:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
             saved: dict[str, Any] = tree["training"]
-            require_same_settings(saved["terms"], self.settings)
+            require_same_settings(saved["terms"], self.terms)
             require_same_preprocessing(tree["model"], model)
             metadata = model.metadata
             model.restore(tree["model"])
@@ -104,9 +103,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot make the folder {self.path}: {error.strerror}") from error
         remove_partials(self.path, ("last.h5", "best.h5", "history.csv", "epoch-"))
-        if every := run.policy.save_every:
+        if every := run.settings.save_every:
             save: Callback = functools.partial(self._save_epoch, run, every)
-            run.policy = replace(run.policy, callbacks=[save, *run.policy.callbacks])
+            run.settings = replace(run.settings, callbacks=[save, *run.settings.callbacks])
         self.next_save = time.monotonic() + SAVE_SECONDS
 
     def _save_epoch(self, run: Run, every: int, epoch: Epoch) -> None:
@@ -120,8 +119,8 @@ class RunFolder:
         first_rows = checksums(run.limits[0].probe)
         if not self.ranks.rank and not np.allclose(saved["first_rows"], first_rows, rtol=1e-5):
             raise InputError(f"the run in {self.path} was begun with other training rows")
-        if saved["epoch"] + (saved["step"] > 0) > run.policy.epochs:
-            raise InputError(f"epochs is {run.policy.epochs}, but the run is past that already")
+        if saved["epoch"] + (saved["step"] > 0) > run.settings.epochs:
+            raise InputError(f"epochs is {run.settings.epochs}, but the run is past that already")
         run.epoch, run.step, run.sums = saved["epoch"], saved["step"], saved["sums"]
         run.runner.tables.noise_by_epoch[:] = saved.get("noise_by_epoch", True)
         place = {"device": run.ops.device, "engine": run.ops.engine}
@@ -133,7 +132,7 @@ class RunFolder:
                 history.out_of_time = history.stopped_early = False
             # A run may go on with more patience, but not a member that others have left behind.
             if len(history) == run.epoch and waited >= (saved["patience"] or math.inf):
-                history.stopped_early &= run.out_of_patience(m, run.policy.patience)
+                history.stopped_early &= run.out_of_patience(m, run.settings.patience)
         for name, array in _arrays(run).items():
             run.ops.assign(array, saved["arrays"][name])
         log.info("resuming after epoch %d", run.epoch)
@@ -157,12 +156,12 @@ class RunFolder:
         run.pull(everyone)
         require_none_diverged(run.histories)
         training = {
-            "terms": self.settings,
+            "terms": self.terms,
             "first_rows": checksums(run.limits[0].probe),
             "steps_before": run.steps_before,
             "streamed": isinstance(run.runner.feed, StreamedFeed),
             "noise_by_epoch": run.runner.tables.noise_by_epoch,
-            "patience": run.policy.patience,
+            "patience": run.settings.patience,
             "epoch": run.epoch,
             "step": run.step,
             "sums": run.sums,
@@ -177,7 +176,7 @@ class RunFolder:
             run.pull(everyone, best=True)
             save_or_divert(self.best, model.save)
             self.saved_best = best_epochs
-        write_or_divert(self.path / "history.csv", as_csv(mean_history(run.histories)).encode())
+        write_history(self.path, mean_history(run.histories))
         # A large model is saved less often, so that saving takes a tenth of the time at most.
         self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
 
@@ -187,9 +186,9 @@ def _arrays(run: Run) -> dict[str, Array]:
     return {f"best.{name}": x for name, x in run.best.items()} | run.train_step.updater.arrays()
 
 
-def as_csv(history: History) -> str:
+def write_history(folder: Path, history: History) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(history) or ["epoch"], lineterminator="\n")
     writer.writeheader()
     writer.writerows(history.rows)
-    return text.getvalue()
+    write_or_divert(folder / "history.csv", text.getvalue().encode())

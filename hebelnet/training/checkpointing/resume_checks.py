@@ -13,7 +13,7 @@ from hebelnet.model.encoded import Encoded
 from hebelnet.model.ensemble import Ensemble, member_states
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.training.members import Members
-from hebelnet.training.policy import Policy
+from hebelnet.training.settings import TrainSettings
 
 DIFFERENCES = {
     "members": "another number of members",
@@ -25,25 +25,25 @@ DIFFERENCES = {
 }
 
 
-def run_settings(members: Members, policy: Policy) -> dict[str, Any]:
+def run_settings(members: Members, settings: TrainSettings) -> dict[str, Any]:
     """All that a resumed run must share with this one, as plain data for last.h5."""
     models, data = members.models, members.data[0]
-    settings = {
+    terms = {
         "members": len(models) * isinstance(members.whole, Ensemble),
         "ranks": members.ranks.size,
         "layers": [model.layers for model in models],
         "optimizers": members.optimizers,
         "seed": [model.seed for model in models],
-        "monitor": policy.monitor,
-        "validate_every": policy.validate_every,
-        "calibrate_batches": policy.calibrate_batches,
-        "average": policy.average,
+        "monitor": settings.monitor,
+        "validate_every": settings.validate_every,
+        "calibrate_batches": settings.calibrate_batches,
+        "average": settings.average,
         "batch_size": data.batch_size,
         "shuffle": data.shuffle,
         "rows": sum(map(len, members.data)),
         "validation_rows": sum(map(len, members.validation)),
     }
-    described = {key: describe(value) for key, value in settings.items()}
+    described = {key: describe(value) for key, value in terms.items()}
     comparable(described)  # so that what cannot be saved is refused before the first step
     return described
 

@@ -8,11 +8,10 @@ from hebelnet.backends.cuda.codegen.epilogue import Epilogue
 from hebelnet.backends.cuda.schedule.card import Card
 from hebelnet.backends.cuda.schedule.jobs import THREADS, Job
 from hebelnet.backends.cuda.schedule.products import Products
-from hebelnet.backends.cuda.schedule.tiles import COMMON_TILES, Tile
+from hebelnet.backends.cuda.schedule.tiles import COMMON_TILES, PANEL_BYTES, Tile
 from hebelnet.backends.cuda.schedule.views import ITEM_BYTES, Operand, View
 from hebelnet.backends.op_list import Op
 
-PANEL_BYTES = 128  # see kernels/loaders.cuh
 TMA_BYTES = 48 << 10  # a block that loads less does not repay the TMA's slower start
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hebelnet.backends.lazy import Shape
 
 WARPS = 8
+PANEL_BYTES = 128  # see kernels/loaders.cuh
 BARRIER_BYTES = 1024
 SPLIT_KS = 2, 4, 8
 MAX_STAGES = 8

@@ -6,12 +6,11 @@ from typing import Any
 
 from hebelnet.backends.cuda.schedule.fused.dataflow import Step, Value
 from hebelnet.backends.cuda.schedule.products import Products
-from hebelnet.backends.cuda.schedule.tiles import WARPS
+from hebelnet.backends.cuda.schedule.tiles import PANEL_BYTES, WARPS
 from hebelnet.backends.op_list import Op
 
 WARP_ROWS = 16
 TILE_ROWS = WARPS * WARP_ROWS
-PANEL_BYTES = 128
 ALIGNMENT = 1024  # of swizzled panels that wgmma reads
 
 
