@@ -31,7 +31,7 @@ MODEL_INTERNALS = [
     *("has_trained_body", "like", "bounds", "explainer", "intervals", "perturbed"),
 ]
 INTERNAL = {
-    "Context": ["key"],
+    "Context": ["is_sample", "key"],
     "CrossValidation": ["out_of_fold"],
     "Ensemble": [
         "activations",
