@@ -23,7 +23,10 @@ ERRORS = {
     "regression": lambda scores: scores["rmse"],
 }
 Results = dict[str, dict[str, dict[str, float]]]
-"""By method and table: the `error`, and the processor's `seconds`, which the peers' are too."""
+"""By method and table: the `error`, and the processor's `seconds`, which the peers' are too.
+
+On a GPU, which does the work while the processor waits, the picture shows the `wall` time instead.
+"""
 
 
 def run(folder: Path, about: dict[str, Any], seed: int, args: argparse.Namespace) -> dict[str, Any]:
@@ -48,6 +51,7 @@ def run(folder: Path, about: dict[str, Any], seed: int, args: argparse.Namespace
     }
     weights = [c["weight"] for c in metrics.get("portfolio", {}).get("candidates", ())]
     return {
+        "device": "CPU" if metrics["device"] == "cpu" else "GPU",
         "error": errors["test"],
         "out_of_fold": errors.get("out_of_fold"),
         "weights": weights,
@@ -67,7 +71,8 @@ def means(runs: list[dict[str, Any]]) -> Results:
     """Over the seeds."""
     grouped: dict[str, dict[str, list[Any]]] = {}
     for each in runs:
-        grouped.setdefault(each["method"], {}).setdefault(each["table"], []).append(each)
+        method = f"{each['method']}, {each['device']}"
+        grouped.setdefault(method, {}).setdefault(each["table"], []).append(each)
     return {
         method: {
             table: {
@@ -111,14 +116,18 @@ def draw(results: Results, peers: Results, path: Path) -> None:
     from hebelnet.report.markup import tag
 
     methods = results | peers
-    x = {name: median(own) for name, own in methods.items()}
+    on_gpu = {name for name in results if name.endswith("GPU")}
+    x = {n: median(own, "wall" if n in on_gpu else "seconds") for n, own in methods.items()}
     y = {
         name: statistics.geometric_mean(ratios(own, peers["LightGBM"]))
         for name, own in methods.items()
     }
-    across = Axis.around("processor seconds, median table", [*x.values()], kind="log", margin=0.14)
+    title = "seconds on a GPU or on one CPU thread, median table"
+    ends = min(x.values()), 4 * max(x.values())  # with room for the last name
+    across = Axis.around(title, [*ends], kind="log", margin=0.1)
     chart = Chart(across, Axis.around("error, as a part of LightGBM's", [*y.values()], margin=0.12))
-    for group, colour, side in (peers, "second", 1), (results, "first", -1):
+    groups = (peers, "second", 1), (results.keys() - on_gpu, "third", 1), (on_gpu, "first", -1)
+    for group, colour, side in filter(lambda each: each[0], groups):
         names = sorted(group, key=x.__getitem__)
         chart.line([x[n] for n in names], [y[n] for n in names], f"{colour}.thin")
         chart.dots([x[n] for n in names], [y[n] for n in names], colour)
@@ -142,6 +151,7 @@ def standalone(chart: Any) -> str:
         "text.y{text-anchor:end;dominant-baseline:central}.grid{stroke:#e4e7ec}.axis{stroke:#b9c0cc}"
         ".first{fill:#2f62d9;color:#2f62d9}.second{fill:#d9591a;color:#d9591a}"
         "text.first{fill:#2f62d9;text-anchor:end}text.second{fill:#d9591a;text-anchor:start}"
+        ".third{fill:#1d8a6a;color:#1d8a6a}text.third{fill:#1d8a6a;text-anchor:start}"
         "polyline.thin{fill:none;stroke:currentColor}"
     )
     inner = str(chart.draw()).partition("<svg")[2].rpartition("</svg>")[0]

@@ -1,6 +1,8 @@
 """What the commands share: options, notices on stderr, and errors as exit codes."""
 
+import atexit
 import functools
+import gc
 import importlib
 import io
 import logging
@@ -54,6 +56,8 @@ def run_command(name: str, command: Callable[..., None], argv: Sequence[str] | N
     """Call `command` with the arguments that its signature describes; give the exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for users' labels
+    if argv is None:  # the process ends with the command, and need not sweep its objects first
+        atexit.register(gc.freeze)
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -53,8 +53,11 @@ def baseline_scores(scored: Scored, parts: Sequence[Part]) -> dict[str, dict[str
 
 def _linear(scored: Scored) -> NeuralNet:
     """The model's own output layer, on its columns. An embedded category is a linear term too."""
-    output, settings = scored.data.output, scored.data.preprocessing.settings()
+    output, encoder = scored.data.output, scored.data.preprocessing
+    settings = encoder.settings()
     settings |= {"scale": "standard", "monotone": None}
+    if encoder.table:  # a part of the rows might suggest other types
+        settings["columns"] = encoder.table.types
     head = clone(output, {})
     for (_, known), (_, layer) in zip(output.walk(), head.walk(), strict=True):
         if isinstance(layer, ClassifyingHead) and isinstance(known, ClassifyingHead):

@@ -137,6 +137,12 @@ def test_the_report_opens_with_baselines_findings_and_columns(run):
     )
 
 
+def test_the_baselines_keep_to_the_column_types_of_all_rows(run):
+    table = policies(600, 0).assign(cars=["3+", *np.arange(599) % 3])
+    run("data.task=regression", table=table)
+    assert Page(Path("run/report.html").read_text("utf-8")).cells("Beside two baselines")
+
+
 def test_the_report_of_a_bag_keeps_users_text_as_text(run):
     run("data.task=regression")
     page = Page(Path("run/report.html").read_text("utf-8"))
