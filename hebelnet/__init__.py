@@ -15,7 +15,7 @@ from hebelnet.training.online.trainer import Trainer
 
 _old_names.install()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DivergedError",
     "Ensemble",

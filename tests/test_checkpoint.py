@@ -127,7 +127,7 @@ def test_a_layer_may_have_an_attribute_called_family(tmp_path):
 
 def test_any_hdf5_reader_finds_the_weights(model, fresh):
     with h5py.File(fresh()) as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         np.testing.assert_array_equal(file[WEIGHTS], model.layers[1].weights.value)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from hebelnet.core.errors import InputError, function_hint
 from hebelnet.core.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 only adds to 1, so trees of either are read alike
 MAX_MANIFEST_BYTES = 256 << 20
 Tree = dict[str, Any]
 

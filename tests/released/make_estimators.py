@@ -6,6 +6,7 @@ Beside each is what it predicts, and what it predicts after one more `partial_fi
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -47,15 +48,18 @@ def answers(estimator, x):
 
 def fitted(kind, form, manner):
     make = MLPRegressor if kind == "regressor" else MLPClassifier
+    x, y = inputs(form), targets(kind)
+    if manner == "bag":
+        return make(preset="balanced", random_state=0, device="cpu").fit(x, y)
     sizes = None if manner == "recipe" else (5, 4)
     estimator = make(sizes, max_iter=3, random_state=0, device="cpu")
-    x, y = inputs(form), targets(kind)
     if manner != "partial":
         return estimator.fit(x, y)
     classes = {"classes": np.unique(y)} if kind == "classifier" else {}
     return estimator.partial_fit(x, y, **classes).partial_fit(x, y)
 
 
+@mock.patch("hebelnet.experiment.recipe.UNITS", (8, 8))  # or the files would be large
 def main(folder):
     folder.mkdir(parents=True)  # and so never overwrite what stands for a release
     for name in [
@@ -64,6 +68,7 @@ def main(folder):
         "classifier-frame-recipe",
         "multilabel-array-plain",
         "regressor-array-plain",
+        "regressor-frame-bag",
         "regressor-frame-partial",
         "regressor-frame-recipe",
     ]:

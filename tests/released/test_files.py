@@ -14,10 +14,11 @@ import hebelnet as hn
 from hebelnet.cli import predict, train
 from hebelnet.model.checkpoint import FORMAT_VERSION
 from hebelnet.optimizers import SGD
-from tests.released import make_models
+from tests.released import make_models, make_runs
 from tests.toys import assert_same_weights
 
-FOLDERS = [Path(__file__).with_name(f"format_{n + 1}") for n in range(FORMAT_VERSION)]
+HERE = Path(__file__).parent
+FOLDERS = [HERE / f"format_{n + 1}" for n in range(FORMAT_VERSION)]
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -55,7 +56,9 @@ def test_a_stored_run_goes_on_as_it_would_have(folder, tmp_path):
 def stored(pattern):
     paths = sorted(path for folder in FOLDERS for path in folder.glob(pattern))
     assert paths
-    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
+    return pytest.mark.parametrize(
+        "path", paths, ids=lambda path: "-".join(path.parts[len(HERE.parts) :])
+    )
 
 
 def assert_answers(found, path):
@@ -88,6 +91,23 @@ def test_an_interrupted_run_ends_as_it_would_have(path, tmp_path):
     assert_answers(make_models.run(path.stem, tmp_path), path)
 
 
+@stored("tables/*/expected.csv")
+def test_a_run_on_a_table_predicts_as_it_did(path, device, tmp_path):
+    make_runs.write_predictions(path.parent, out := tmp_path / "predictions.csv", device)
+    assert cells(out) == cells(path, functools.partial(pytest.approx, rel=1e-4, abs=1e-5))
+
+
+@stored("tables/*/resumed.json")
+def test_a_run_on_a_table_goes_on_as_it_would_have(path, tmp_path):
+    loss = make_runs.loss_after_resuming(path.parent, tmp_path)
+    assert loss == pytest.approx(json.loads(path.read_text())["loss"], rel=1e-4)
+
+
+@stored("trainer.h5")
+def test_a_trainer_goes_on_as_it_would_have(path):
+    assert_answers(make_runs.two_steps(hn.Trainer.load(path, "cpu")), path)
+
+
 @stored("estimators/*.pickle")
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
 def test_a_pickled_estimator_predicts_and_goes_on_as_it_did(path):
@@ -99,7 +119,8 @@ def test_a_pickled_estimator_predicts_and_goes_on_as_it_did(path):
     for estimator in pickle.loads(pickle.dumps(loaded)), loaded:
         found = {"stored": answers(estimator, x)}
         found["continued"] = answers(estimator.partial_fit(x, targets(kind)), x)
-        if history != "partial":  # The first release's partial_fit undid much of what fit had done.
+        # The first release's partial_fit undid much of what fit had done.
+        if history != "partial" and path.is_relative_to(FOLDERS[0]):
             with np.load(path.with_suffix(".npz")) as released:
                 moved = abs(found["continued"] - found["stored"]).max()
                 assert 0 < moved < abs(released["continued"] - released["stored"]).max()

@@ -18,7 +18,8 @@ SIGN = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{S
 NO_WORD = r"[^\pL\pN\pM\p{So}]+"
 HASHES = 2**22
 CODE = r"[!-~]*[0-9/_@][!-~]*"  # such as a key, a path or an address, whose parts are no words
-MOST_TERMS, SPARE_BUCKETS = 2**17, 2**14
+MOST_TERMS = 2**17
+SPARE_BUCKETS = 2**14  # stored models count on this
 PAIR_WEIGHT = 0.5  # most pairs tell nothing that their words do not
 FEWEST_WORDS, FEWEST_TEXTS, MOST_REPEATS = 5, 30, 5
 
