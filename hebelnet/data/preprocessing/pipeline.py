@@ -11,13 +11,8 @@ import numpy as np
 from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.backends.sparse import SparseRows, is_scipy
-from hebelnet.core.errors import (
-    InputError,
-    require,
-)
-from hebelnet.data.preprocessing.bypass import (
-    fit_bypass,
-)
+from hebelnet.core.errors import InputError, require
+from hebelnet.data.preprocessing.bypass import fit_bypass
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
 from hebelnet.data.preprocessing.matrices import as_floats, surely_within
 from hebelnet.data.preprocessing.scaling import Scaler
@@ -313,9 +308,7 @@ class Preprocessing(Stored):
             dense[:, self.bypassed_columns] = 0
         if not self.table:
             return dense
-        flags = (
-            [(np.vectorize(_is_none, [bool])(texts)).astype(np.float32)] if self.table.words else []
-        )
+        flags = [np.equal(texts, np.array(None)).astype(np.float32)] if self.table.words else []
         zeros = [np.zeros((len(dense), self.padding), np.float32)] if self.padding else []
         return np.concatenate([dense, self.table.one_hot(codes), *flags, *zeros], 1)
 
@@ -353,10 +346,6 @@ class Preprocessing(Stored):
 
     def _numbers(self, x: Any, start: int) -> Array:
         return as_floats(self._array(x), self.raw_width, self.scale, start)
-
-
-def _is_none(text: str | None) -> bool:
-    return text is None
 
 
 def _blanked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

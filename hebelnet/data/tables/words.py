@@ -51,7 +51,6 @@ class Words:
         counts = term_counts(list(distinct))
         at = np.searchsorted(self.hashes, counts.indices)
         is_known = np.append(self.hashes, -1)[at] == counts.indices
-        buckets = np.where(is_known, at, len(self.hashes) + counts.indices % SPARE_BUCKETS)
         values = (1 + np.log(counts.data)) * np.where(counts.indices < HASHES // 2, 1, PAIR_WEIGHT)
         row = np.repeat(np.arange(len(distinct)), np.diff(counts.indptr))
         values *= (is_known | self.is_open) / np.sqrt(np.bincount(row, values**2))[row]

@@ -30,10 +30,8 @@ class RawRows(NamedTuple):
         numbers = np.concatenate([as_host_array(part[0]) for part in parts])
         if preprocessing.table is None:
             return cls(numbers, *(np.empty((len(numbers), 0), kind) for kind in (np.int32, object)))
-        texts = [
-            np.empty((len(part[0]), 0), object) if part[2] is None else part[2] for part in parts
-        ]
-        return cls(numbers, np.concatenate([part[1] for part in parts]), np.concatenate(texts))
+        _, codes, texts = zip(*parts, strict=True)
+        return cls(numbers, np.concatenate(codes), np.concatenate(texts))
 
     def take(self, rows: Any) -> "RawRows":
         return RawRows(*(part[rows] for part in self))

@@ -46,12 +46,12 @@ class RecordReader:
 
     def read(
         self, records: Sequence[Mapping[Any, Any]], counts: Counts
-    ) -> tuple[np.ndarray, np.ndarray, None] | None:
-        """The numbers and the categories' codes, or None if the records need the table path."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """What `Columns.read` gives, or None if the records need the table path."""
         if len(records) > MAX_RECORDS or self.columns.ids or self.columns.words:
             return None
         try:
-            return *self._read(records, counts), None
+            return *self._read(records, counts), np.empty((len(records), 0), object)
         except (_NotPlain, InputError):
             counts.clear()
             return None
