@@ -6,6 +6,7 @@ import importlib
 import logging
 import re
 import sys
+import threading
 from types import ModuleType
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ def choose_device(device: str, precision: str = "fp32") -> str:
     require_choice("precision", precision, PRECISIONS)
     if device == "cpu":
         return device
-    index = int(device.partition(":")[2] or 0)
+    index = _index(device)
     try:
         if precision == "fp64":
             raise InputError("precision fp64 runs only on the CPU")
@@ -58,6 +59,13 @@ def choose_device(device: str, precision: str = "fp32") -> str:
     return f"cuda:{index}"
 
 
+def start_device(device: str, precision: str) -> str:
+    """`choose_device`. A GPU's context is then made in the background, while the host goes on."""
+    if (device := choose_device(device, precision)) != "cpu":
+        threading.Thread(target=_retain_context, args=[_index(device)]).start()
+    return device
+
+
 def make_ops(
     device: str, precision: str = "fp32", engine: str = "auto", for_training: bool = True
 ) -> Ops:
@@ -68,8 +76,12 @@ def make_ops(
         require(engine == "auto", "engine", engine, "auto on the CPU, which has just one")
         return NumpyOps(np.float64) if precision == "fp64" else FastOps(jit=for_training)
     cuda = load_cuda()
-    ops: Ops = cuda.CudaOps(cuda.Gpu(int(device.partition(":")[2])), precision, engine)
+    ops: Ops = cuda.CudaOps(cuda.Gpu(_index(device)), precision, engine)
     return ops
+
+
+def _index(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
 
 
 def _gpu_name(index: int) -> str:
@@ -96,12 +108,27 @@ def load_cuda() -> ModuleType:
 @functools.cache
 def driver() -> Driver:
     """What NVIDIA's driver reports. Asked directly, since CuPy may be missing."""
-    try:
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    if not (cuda := _libcuda()):
         return Driver(0, 0)
     gpus, version = ctypes.c_int(), ctypes.c_int()
     cuda.cuDriverGetVersion(ctypes.byref(version))
     if cuda.cuInit(0) == 0:
         cuda.cuDeviceGetCount(ctypes.byref(gpus))
     return Driver(gpus.value, version.value // 1000)
+
+
+def _retain_context(index: int) -> None:
+    """The primary one, which CuPy will use. ctypes lets other threads run meanwhile.
+
+    What fails here fails again on first use, and is reported there.
+    """
+    handle, context = ctypes.c_int(), ctypes.c_void_p()
+    if (cuda := _libcuda()) and cuda.cuDeviceGet(ctypes.byref(handle), index) == 0:
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), handle)
+
+
+def _libcuda() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None

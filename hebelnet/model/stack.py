@@ -107,6 +107,12 @@ class Stack:
             self.ops.assign(self.values[name], values)
         self.on_host |= weights if self.tracking else {}
 
+    def fill(self, weights: Weights) -> None:
+        """Copy the members' own values into other arrays of the weights' shapes."""
+        values = present_values(p for name in weights for p in self.sources[name])
+        for name, out in weights.items():
+            self.ops.assign(out, self._packed(name, values))
+
     def read(
         self, weights: Weights, members: Sequence[int], is_last: bool = False
     ) -> list[dict[Parameter, np.ndarray]]:

@@ -26,6 +26,7 @@ def held_out_scores(
     """The metrics and the outputs z of each ensemble, which may have just one member."""
     first = next(iter(ensembles[0][0].parameters().values())).value
     ops = make_ops(device, "fp64" if first.dtype == np.float64 else "fp32", for_training=False)
+    ops.quick_start = True
     distinct, places = deduplicated([t[0].encoded(r) for t, r in zip(ensembles, rows, strict=True)])
     results: dict[int, tuple[dict[str, Any], np.ndarray]] = {}
     for place, data in enumerate(distinct):

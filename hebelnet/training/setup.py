@@ -11,6 +11,7 @@ from hebelnet.backends import Ops
 from hebelnet.model.inference.forward import ForwardPass
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.model.sharing import build_together
+from hebelnet.model.stack import Stack
 from hebelnet.training.calibration import calibrate_rates
 from hebelnet.training.checkpointing.folder import RunFolder
 from hebelnet.training.distributed.ranks import Ranks
@@ -97,8 +98,9 @@ def set_up(
         list(map(NeuralNet.encoded, models, members.data)),
     )
     cleanup.callback(run.close)
-    if ops.quick_start and ops.is_compiling() and len(models) == 1 and not feed.batch_entries:
-        ForwardPass(step.stack, data[0].preprocessing.width, ops.for_prediction()).compile_ahead()
+    if ops.quick_start and ops.is_compiling() and not feed.batch_entries:
+        one = step.stack if len(models) == 1 else Stack(networks[:1], ops)  # as each will predict
+        ForwardPass(one, data[0].preprocessing.width, ops.for_prediction()).compile_ahead()
     if folder:
         folder.begin(run)
     return run

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import Array, Product, RowSum, sum_columns
-from hebelnet.backends.formulas import identity
 from hebelnet.backends.sparse import Transposed
 from hebelnet.core.errors import InputError
 from hebelnet.layers.base import Gradients, is_off
@@ -68,9 +67,8 @@ class Updater:
         if average is not None or type(self.optimizer).model_weight is not Optimizer.model_weight:
             shapes = {name: stack.values[name].shape for name in trained}
             self.model_values |= {n: self.ops.zeros(s, operand=True) for n, s in shapes.items()}
-        with self.ops.deferred():
-            for name in trained if average is not None else ():
-                self.ops.map(identity, stack.values[name], out=[self.model_values[name]])
+        if average is not None:
+            stack.fill({name: self.model_values[name] for name in trained})
 
     def coefficients(self, optimizer: Optimizer, clock: Clock) -> dict[str, np.ndarray]:
         """The optimizer's, and the newest weights' share of the average, which starts at 1."""

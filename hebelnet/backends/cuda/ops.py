@@ -16,7 +16,7 @@ from hebelnet.backends.cuda.schedule.fused.grouping import fuse_fully
 from hebelnet.backends.cuda.schedule.jobs import Job
 from hebelnet.backends.cuda.schedule.launch_groups import in_launch_groups
 from hebelnet.backends.cuda.schedule.long_sums import split_long_sums
-from hebelnet.backends.cuda.schedule.memory import BF16, Memory
+from hebelnet.backends.cuda.schedule.memory import BF16, Memory, with_padding
 from hebelnet.backends.cuda.schedule.products import CUBLAS, Products
 from hebelnet.backends.cuda.schedule.resident import UnsuitedError, schedule
 from hebelnet.backends.formulas import identity
@@ -128,6 +128,11 @@ class CudaOps(Tracer):
         if out.flags.c_contiguous and id(out.base) not in self.memory.with_bf16_copy:
             self.flush()
             self.gpu.copy(out, values)
+        elif isinstance(values, np.ndarray) and self.memory.is_padded_float32(out):
+            whole = with_padding(out)
+            host = np.zeros(whole.shape, np.float32)  # so that no kernel has to be compiled
+            host[..., : out.shape[-1]] = values
+            self.assign(whole, host)
         else:
             self.map(identity, self.array(values), out=[out])
 
@@ -144,6 +149,8 @@ class CudaOps(Tracer):
         self.gpu.sender.wait()
 
     def to_host(self, x: Array) -> np.ndarray:
+        if not x.flags.c_contiguous and self.memory.is_padded_float32(x):
+            return self.to_host(with_padding(x))[..., : x.shape[-1]].copy()
         if not x.flags.c_contiguous or x.dtype == BF16:
             x = self.map(identity, x, out=[self.gpu.empty(x.shape, np.float32)])
         self.flush()

@@ -96,9 +96,14 @@ class ForwardPass:
         return function and function(x)
 
     def compile_ahead(self) -> None:
-        """Start on the kernels that a later pass of this network is likely to need."""
+        """Start on the kernels that later passes of this network are likely to need.
+
+        Some differ between few rows and many, and between `outputs` and `each_model`.
+        """
         if self.is_recordable:
             self._recorded(min(TYPICAL_ROWS, self.most_recorded), None, None)
+            x = self.on_device(np.zeros((min(4 * TYPICAL_ROWS, self.block), self.width)))
+            self.ops.record(lambda: self.traced(x))
 
     def each_model(self, x: Array) -> np.ndarray:
         """All models' outputs (models, rows, any) for the same rows, on the host."""

@@ -180,6 +180,7 @@ class Predictor:
         """A provider's own blocks may be larger than was asked."""
         if len(x) <= (block := forward.block_for(x)):
             return forward.outputs(x, kind, **options)
+        block = _evened(len(x), block)
         parts = (x[start : start + block] for start in range(0, len(x), block))
         return np.concatenate([forward.outputs(part, kind, **options) for part in parts])
 

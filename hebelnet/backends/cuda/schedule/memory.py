@@ -23,6 +23,7 @@ class Memory:
     def __init__(self, gpu: Card) -> None:
         self.gpu = gpu
         self.with_bf16_copy: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self.padded_arrays: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self.tables: dict[int, tuple[int, int]] = {}  # by owner: steps, and the stride between them
 
     @contextmanager
@@ -45,7 +46,14 @@ class Memory:
         owner = self.gpu.empty((size + size // 2 * bf16_copy,), dtype)
         if bf16_copy:
             self.with_bf16_copy[id(owner)] = owner
-        return owner[:size].reshape(whole)[..., : shape[-1]]
+        x = owner[:size].reshape(whole)[..., : shape[-1]]
+        self.padded_arrays[id(x)] = x
+        return x
+
+    def is_padded_float32(self, x: Array) -> bool:
+        """Whether x is all that `padded` made, with no bf16 in it: so not a slice of that."""
+        is_plain = x.dtype == np.float32 and id(x.base) not in self.with_bf16_copy
+        return is_plain and id(x) in self.padded_arrays
 
     def view(self, x: Array) -> View:
         if x.ndim != 3:
@@ -59,3 +67,8 @@ class Memory:
         strides = tuple(s // x.itemsize * (n > 1) for n, s in zip(x.shape, x.strides, strict=True))
         room, moves = start + owner.nbytes - address, self.tables.get(id(owner), (1, 0))
         return View(address, x.shape, strides, _CTYPES[x.dtype], owner, bf16_copy, room, *moves)
+
+
+def with_padding(x: Array) -> Array:
+    """The contiguous array that x lies in; see `Memory.is_padded_float32`."""
+    return x.base.reshape(*x.shape[:-1], -1)

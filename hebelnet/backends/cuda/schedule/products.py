@@ -85,8 +85,8 @@ class Products:
         wgmma = tiles.for_wgmma(self.precision, a.k_contiguous, b.k_contiguous)
         clusters = gpu.has_clusters and op.slices == 1
         found = tiles.usable(self.k_bytes(op), room, wgmma if gpu.is_hopper else (), clusters)
-        whole_rows = op.formula and op.formula.has_reductions
-        return [tile for tile in found if tile.columns >= op.shape[2] or not whole_rows]
+        needed = _columns_in_a_tile(op)
+        return [tile for tile in found if tile.columns >= needed]
 
     def k_bytes(self, op: Op) -> int:
         """The length of a slice of its sum."""
@@ -112,8 +112,7 @@ class Products:
     def _common_tile(self, op: Op) -> Tile | str:
         if not isinstance(best := self.tile(op), Tile):
             return best
-        needed = op.shape[2] if op.formula and op.formula.has_reductions else 0
-        common = next(tile for tile in tiles.COMMON_TILES if tile.columns >= needed)
+        common = next(tile for tile in tiles.COMMON_TILES if tile.columns >= _columns_in_a_tile(op))
         work = op.shape, self.k_bytes(op), self.precision, self.gpu.processors
         lost = tiles.microseconds(common, *work) - tiles.microseconds(best, *work)
         return common if lost <= COMMON_TILE_MICROSECONDS else best
@@ -168,3 +167,8 @@ def _as_operand(view: View) -> Operand | None:
         if apart and matrix.strides[0] >= 0 and aligned:
             return Operand(matrix, k_contiguous)
     return None
+
+
+def _columns_in_a_tile(op: Op) -> int:
+    """At least: an epilogue that reduces a row needs all of it."""
+    return op.shape[2] if op.formula and op.formula.has_reductions else 0
