@@ -40,11 +40,6 @@ class SparseRows:
         spans[: len(self), 0], spans[: len(self), 1] = edges[:-1], edges[1:]
         return spans
 
-    def condensed(self) -> np.ndarray:
-        """For checksums: the dense columns, and the sum of the others' sizes."""
-        sizes = np.asarray(abs(self.matrix).sum(axis=1)).reshape(-1, 1)
-        return sizes if self.dense is None else np.hstack([sizes, self.dense])
-
     def blank(self, rows: int) -> Self:
         """So many rows of zeros."""
         matrix = type(self.matrix)((rows, self.matrix.shape[1]), dtype=self.matrix.dtype)
@@ -88,6 +83,14 @@ class Transposed:
     def shape(self) -> Shape:
         models, rows, width = self.sparse.shape
         return models, width, rows
+
+
+def sparse_layout(
+    models: int, rows: int, entries: int, dtype: Any = np.float32
+) -> list[tuple[Shape, Any]]:
+    """The shape and type of each of a `Sparse`'s `arrays`."""
+    each = models, entries, 1
+    return [((models, rows, 2), np.int32), (each, np.int32), (each, dtype)]
 
 
 def is_scipy(x: Any) -> bool:

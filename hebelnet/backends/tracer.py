@@ -13,7 +13,7 @@ from hebelnet.backends.formulas import identity
 from hebelnet.backends.interface import Formula, Ops
 from hebelnet.backends.lazy import Array, Lazy, Product, RowSum, Shape
 from hebelnet.backends.op_list import Intermediate, Op, allocation, show
-from hebelnet.backends.sparse import Sparse, Transposed
+from hebelnet.backends.sparse import Sparse, Transposed, sparse_layout
 from hebelnet.backends.trace import Trace, broadcast, trace
 
 T = TypeVar("T")
@@ -159,8 +159,7 @@ class Tracer(Ops):
         return x
 
     def _sparse_arrays(self, models: int, rows: int, room: int) -> tuple[Array, Array, Array]:
-        forms = (rows, 2, np.int32), (room, 1, np.int32), (room, 1, np.float32)
-        return tuple(self._local(self.contiguous((models, r, c), kind)) for r, c, kind in forms)
+        return tuple(self._local(self.contiguous(*x)) for x in sparse_layout(models, rows, room))
 
     def _read(
         self, formula: Formula, args: Sequence[Any], out: Sequence[Array], index: Array = None

@@ -21,6 +21,7 @@ from hebelnet import __version__
 from hebelnet.core.errors import InputError, RunError
 
 BAD_INPUT, FAILED = 2, 1
+YOUNG_OBJECTS = 20_000  # between collections; at Python's 700, they take 5% of a short run
 DEVICE_OPTION = typer.Option(
     "--device", metavar="auto|cpu|cuda[:N]", help="Where to compute. Auto takes a GPU if it can."
 )
@@ -56,8 +57,9 @@ def run_command(name: str, command: Callable[..., None], argv: Sequence[str] | N
     """Call `command` with the arguments that its signature describes; give the exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for users' labels
-    if argv is None:  # the process ends with the command, and need not sweep its objects first
-        atexit.register(gc.freeze)
+    if argv is None:  # the process is the command's own
+        gc.set_threshold(YOUNG_OBJECTS)
+        atexit.register(gc.freeze)  # so that it need not sweep its objects before it ends
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -62,7 +62,7 @@ def _linear(scored: Scored) -> NeuralNet:
     for (_, known), (_, layer) in zip(output.walk(), head.walk(), strict=True):
         if isinstance(layer, ClassifyingHead) and isinstance(known, ClassifyingHead):
             layer.expect_classes(known.classes)
-            layer.threshold = None
+            layer.threshold, layer.refit_bias = None, False
     return NeuralNet([head], preprocessing=Preprocessing(**settings))
 
 

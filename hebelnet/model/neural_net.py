@@ -240,6 +240,11 @@ class NeuralNet(Explaining):
         for place, layer in self._named_layers():
             yield from layer.walk(place)
 
+    def weights_in_use(self) -> int:
+        """Those that one row meets, roughly: not the tables in which its codes are looked up."""
+        layers = Chain([layer for member in members_of(self) for layer in member.layers])
+        return sum(parameter.value.size for parameter in layers.parameters().values())
+
     def outline(self) -> list[summary.Line]:
         n_in = self.preprocessing.layers_width if self.is_built else None
         return summary.outline(self._named_layers(), n_in)

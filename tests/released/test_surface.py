@@ -29,6 +29,7 @@ MODEL_INTERNALS = [
     *("depth_of", "draw_weights", "encoded", "head", "network", "outline", "require_built"),
     *("live_predictor", "scored", "restore", "state", "undone_on_error", "walk"),
     *("has_trained_body", "like", "bounds", "explainer", "intervals", "perturbed"),
+    "weights_in_use",
 ]
 INTERNAL = {
     "Context": ["is_sample", "key"],

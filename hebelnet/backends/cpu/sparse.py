@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends.lazy import Array
+from hebelnet.backends.sparse import sparse_layout
 
 
 def product(spans: Array, columns: Array, values: Array, b: Array) -> Array:
@@ -59,5 +60,4 @@ def _entries(spans: Array) -> tuple[Array, Array]:
 
 
 def _zeros(models: int, rows: int, room: int, dtype: Any) -> list[Array]:
-    forms = (rows, 2, np.int32), (room, 1, np.int32), (room, 1, dtype)
-    return [np.zeros((models, height, width), kind) for height, width, kind in forms]
+    return [np.zeros(*layout) for layout in sparse_layout(models, rows, room, dtype)]

@@ -38,7 +38,9 @@ def infer_types(sample: Table, names: Sequence[str]) -> dict[str, str]:
     for kind, against in tests.items():
         if texts := [name for name in texts if name not in types]:
             text = sample.source.stacked(sample.cells, texts, pa.large_string())
-            counts = per_column(against(unmarked(text, sample.markers)), texts)
+            coded = text.dictionary_encode(null_encoding="encode")  # as a rule, most cells repeat
+            unlike = against(unmarked(coded.dictionary, sample.markers))
+            counts = per_column(unlike[np.asarray(coded.indices)], texts)
             types |= {name: kind for name in texts if not counts[name]}
     return {name: types.get(name) or infer_type(sample, name) for name in names}
 

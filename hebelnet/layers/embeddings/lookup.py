@@ -38,7 +38,7 @@ class Lookup(Layer, name=""):
         shape = self.buckets, self.width
         self.words = [Parameter(blank(*shape), decay_multiplier=0.0)] if self.buckets else []
         self.first = self.categories.build(self.others) if self.categories else self.others
-        return self.first + self.width * len(self.ids + self.words)
+        return self.widest_row()
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         """Small vectors, since a rare id or word keeps most of what it starts with."""

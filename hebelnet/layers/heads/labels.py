@@ -21,9 +21,12 @@ def distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
         unique, places = np.unique(values, return_inverse=True)
         found = unique.tolist()
     else:
-        seen: dict[Any, int] = {}
-        places = np.array([seen.setdefault(_plain(v), len(seen)) for v in values.flat], np.intp)
-        found = list(seen)
+        cells = values.ravel().tolist()
+        if set(map(type, cells)) != {str}:
+            cells = list(map(_plain, cells))
+        found = list(dict.fromkeys(cells))
+        place_of = {label: i for i, label in enumerate(found)}
+        places = np.fromiter(map(place_of.get, cells), np.intp, len(cells))
     return [_plain(label) for label in found], places.reshape(values.shape)
 
 

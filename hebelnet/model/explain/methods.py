@@ -15,7 +15,6 @@ from hebelnet.data.memory import provider_of
 from hebelnet.data.provider import each_block
 from hebelnet.data.subset import sampled
 from hebelnet.layers.heads.output import OutputLayer
-from hebelnet.layers.parameter import Parameter
 from hebelnet.model.explain import effects
 from hebelnet.model.explain.drift import drift
 from hebelnet.model.explain.intervals import (
@@ -45,7 +44,7 @@ class Explaining(ABC):
     def head(self) -> OutputLayer: ...
 
     @abstractmethod
-    def parameters(self) -> dict[str, Parameter]: ...
+    def weights_in_use(self) -> int: ...
 
     @abstractmethod
     def require_built(self) -> None: ...
@@ -120,11 +119,6 @@ class Explaining(ABC):
 
     def explainer(self, model: Perturber) -> Explainer:
         return Explainer(model, self.weights_in_use())
-
-    def weights_in_use(self) -> int:
-        """Those that one row meets, roughly: not the tables of its ids and words."""
-        named = self.parameters().items()
-        return sum(p.value.size for name, p in named if "lookup." not in name)
 
     @contextmanager
     def perturbed(self, data: Provider, device: str | None) -> Iterator[Perturber]:

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from hebelnet.backends.arrays import as_host_array
-from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError
 from hebelnet.core.files import latest, save_or_divert
 from hebelnet.core.registry import describe
 from hebelnet.data import Provider
 from hebelnet.data.provider import each_block
+from hebelnet.layers.heads.labels import distinct
 from hebelnet.layers.heads.targets import as_matrix
 from hebelnet.model import checkpoint
 from hebelnet.model.loading import from_state
 from hebelnet.selection.fits import Candidate, Key, Outcome
 from hebelnet.training import History
-from hebelnet.training.checkpointing.resume_checks import comparable
+from hebelnet.training.checkpointing.resume_checks import checksum, comparable
 
 WITHOUT_EFFECT = "device", "engine", "progress"
 
@@ -76,13 +75,10 @@ class SavedFits:
 
 
 def _checksums(data: Provider) -> list[float]:
-    """Sums that tell these rows from others, but bear another machine's rounding."""
     sums = np.zeros(3)
     for rows in each_block(data):
-        y = as_matrix(rows.y)
-        y = y if y.dtype.kind in "biuf" else np.array([zlib.crc32(str(v).encode()) for v in y.flat])
-        places = rows.start + np.arange(1, len(rows.weights) + 1)
-        x = rows.x.condensed() if isinstance(rows.x, SparseRows) else rows.x
-        for i, part in enumerate((as_host_array(x), y, rows.weights)):
-            sums[i] += np.nansum(abs(part.reshape(len(places), -1).astype(float)), axis=1) @ places
+        if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
+            labels, places = distinct(y)
+            y = np.take([zlib.crc32(str(label).encode()) for label in labels], places)
+        sums += [checksum(part, rows.start) for part in (rows.x, y, rows.weights)]
     return [len(data), *sums.tolist()]

@@ -71,10 +71,20 @@ def require_same_preprocessing(saved: dict[str, Any], model: NeuralNet) -> None:
 
 
 def checksums(rows: Encoded) -> list[float]:
-    """Sums that tell data sets apart, but bear another machine's rounding, as no hash would."""
-    x = rows.x.condensed() if isinstance(rows.x, SparseRows) else rows.x
-    parts = map(as_host_array, (x, rows.targets, rows.weights))
-    return [float(np.nansum(abs(a), axis=1, dtype=float) @ np.arange(1, len(a) + 1)) for a in parts]
+    return [checksum(part) for part in (rows.x, rows.targets, rows.weights)]
+
+
+def checksum(rows: Any, start: int = 0) -> float:
+    """A sum that tells rows apart, but bears another machine's rounding, as no hash would.
+
+    It adds up over blocks, each of which begins at its row `start`.
+    """
+    if isinstance(rows, SparseRows):
+        sizes = np.asarray(abs(rows.matrix).sum(axis=1))
+        return checksum(sizes, start) + (0 if rows.dense is None else checksum(rows.dense, start))
+    x = as_host_array(rows)
+    sizes = np.nansum(abs(x.reshape(len(x), -1)), axis=1, dtype=float)
+    return float(sizes @ (start + np.arange(1, len(x) + 1)))
 
 
 def comparable(described: object) -> object:

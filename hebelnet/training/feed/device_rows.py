@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hebelnet.backends import Array, Ops
-from hebelnet.backends.sparse import Sparse, SparseRows
+from hebelnet.backends.sparse import Sparse, SparseRows, sparse_layout
 from hebelnet.core.errors import InputError
 
 MAX_ENTRIES = 2**31 - 1
@@ -22,8 +22,8 @@ def allocate(ops: Ops, rows: int, widths: Sequence[int], sparse_width: int, entr
 def sparse_room(ops: Ops, rows: int, width: int, entries: int, dense: Array) -> Sparse:
     if entries > MAX_ENTRIES:
         raise InputError(f"a device holds at most {MAX_ENTRIES:,} non-zeros; set stream to true")
-    forms = (rows, 2, np.int32), (max(1, entries), 1, np.int32), (max(1, entries), 1, np.float32)
-    spans, columns, values = (ops.array(np.zeros((1, r, c), kind)) for r, c, kind in forms)
+    layouts = sparse_layout(1, rows, max(1, entries))
+    spans, columns, values = (ops.array(np.zeros(*layout)) for layout in layouts)
     return Sparse(spans, columns, values, width, dense)
 
 
