@@ -1,5 +1,7 @@
 """Telling whether a config is the one that began a run."""
 
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +21,7 @@ WITHOUT_EFFECT = {
     *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
 FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "training.precision"}
+FILES = re.compile(r"init|data\.(train|validation|test)(\.\d)?")
 
 
 def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
@@ -84,8 +87,14 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, str, str]]
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
+    elif old != new and not (FILES.fullmatch(key) and _has_moved(old, new)):
         yield key, _brief(old), _brief(new)
+
+
+def _has_moved(old: Any, new: Any) -> bool:
+    """Whether a file is gone from its place, and one of its name is given instead."""
+    are_paths = isinstance(old, str) and isinstance(new, str)
+    return are_paths and Path(old).name == Path(new).name and not os.path.exists(old)
 
 
 def _brief(value: Any) -> str:

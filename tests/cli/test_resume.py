@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -150,3 +151,45 @@ def test_twenty_kills_at_random_moments(cli, small):
     assert "resuming after" in cli(train, *args, "--out", "a", "--resume").err
     assert cli(train, *args, "--out", "whole").code == 0
     assert_same_run("a", "whole")
+
+
+MOVED_RUNS = {
+    "one net": "preset: fast",
+    "a bag": "preset: balanced",
+    "a search": "search: {trials: 2, space: {optimizer.weight_decay: [0.0, 0.1]}}",
+}
+
+
+def run_on_table(cli, project, *more):
+    return cli(train, f"{project}/table.yaml", "--out", f"{project}/run", "--device", "cpu", *more)
+
+
+def begin_on_table(cli, section):
+    Path("here").mkdir()
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    np.savetxt("here/rows.csv", x, delimiter=",", header="a,b,y", comments="")
+    data = "data: {train: rows.csv, test: rows.csv, target: y}"
+    Path("here/table.yaml").write_text(f"{data}\ntraining: {{epochs: 2}}\n{section}")
+    assert run_on_table(cli, "here").code == 0
+
+
+@pytest.mark.parametrize("section", MOVED_RUNS.values(), ids=MOVED_RUNS)
+def test_a_run_resumes_after_it_has_moved_with_its_data(cli, section):
+    begin_on_table(cli, section)
+    before = json.loads(Path("here/run/metrics.json").read_text())["test"]
+    Path("here").rename("there")
+    result = run_on_table(cli, "there", "--resume")
+    assert result.code == 0, result.err
+    assert "resuming" in result.err
+    assert json.loads(Path("there/run/metrics.json").read_text())["test"] == before
+    assert "there" in hn.load("there/run/best.h5").metadata["config"]
+
+
+def test_other_rows_of_the_same_name_are_not_resumed_on(cli):
+    begin_on_table(cli, "preset: fast")
+    shutil.copytree("here", "there")
+    assert "data.train was" in run_on_table(cli, "there", "--resume").err
+    shutil.rmtree("here")
+    header, *rows = Path("there/rows.csv").read_text().splitlines()
+    Path("there/rows.csv").write_text("\n".join([header, *rows[::-1]]))
+    assert "other training rows" in run_on_table(cli, "there", "--resume").err
