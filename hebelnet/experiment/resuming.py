@@ -21,7 +21,7 @@ WITHOUT_EFFECT = {
     *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
 FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "training.precision"}
-FILES = re.compile(r"init|data\.(train|validation|test)(\.\d)?")
+FILES = re.compile(r"data\.(train|validation|test)(\.\d)?")
 
 
 def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
@@ -50,12 +50,13 @@ def require_same_run(folder: Path, config: Config, splits: Splits) -> None:
     if dataset not in (None, splits.name):
         names = f"{dataset}, but the data is now {splits.name}"
         raise InputError(f"cannot resume {folder}: it was begun on {names}")
-    free = WITHOUT_EFFECT if (folder / "trials.json").exists() else FREE_ON_RESUME
+    searched = (folder / "trials.json").exists()  # which has no checksum to tell other rows by
+    free = WITHOUT_EFFECT if searched else FREE_ON_RESUME
     for key, then, now in _differences(plain(resolve(raw)), plain(config), ""):
-        if key not in free:
+        if key not in free and (searched or not _has_moved(key, then, now)):
             raise InputError(
-                f"cannot resume {folder}: {key} was {then} and is now {now}; set it back, or "
-                "begin a new run without --resume"
+                f"cannot resume {folder}: {key} was {_brief(then)} and is now {_brief(now)}; set "
+                "it back, or begin a new run without --resume"
             )
 
 
@@ -81,20 +82,21 @@ def same_results(model: NeuralNet, config: Config) -> bool:
     return all(key in WITHOUT_EFFECT for key, _, _ in differences)
 
 
-def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, str, str]]:
+def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new and not (FILES.fullmatch(key) and _has_moved(old, new)):
-        yield key, _brief(old), _brief(new)
+    elif old != new:
+        yield key, old, new
 
 
-def _has_moved(old: Any, new: Any) -> bool:
-    """Whether a file is gone from its place, and one of its name is given instead."""
-    are_paths = isinstance(old, str) and isinstance(new, str)
-    return are_paths and Path(old).name == Path(new).name and not os.path.exists(old)
+def _has_moved(key: str, old: Any, new: Any) -> bool:
+    """Whether a file of rows is gone from its place, and one of its name is given instead."""
+    if not (FILES.fullmatch(key) and isinstance(old, str) and isinstance(new, str)):
+        return False
+    return Path(old).name == Path(new).name and not os.path.exists(old)
 
 
 def _brief(value: Any) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from hebelnet.backends.devices import start_device
+from hebelnet.backends.devices import choose_device, start_device
 from hebelnet.config.raw import RawConfig
 from hebelnet.config.schema import Config
 from hebelnet.core.deadline import Deadline
@@ -155,8 +155,9 @@ def _best_trial_model(config: Config, splits: Splits) -> NeuralNet:
 
 def _device_and_data(raw: RawConfig, config: Config, device: str) -> tuple[str, Splits]:
     """Choose the device and open the data, in parallel: starting a GPU takes a second."""
+    choose = choose_device if config.cluster else start_device  # a worker may need this GPU
     with ThreadPoolExecutor(1) as pool:
-        chosen = pool.submit(start_device, device, config.training["precision"])
+        chosen = pool.submit(choose, device, config.training["precision"])
         if wait([chosen], timeout=0.05).done:
             chosen.result()  # with no GPU to start, a refusal comes before any data is read
         output = cast(OutputLayer, config.model.layers[-1]) if raw.has_model else None

@@ -99,8 +99,9 @@ def set_up(
     )
     cleanup.callback(run.close)
     if ops.quick_start and ops.is_compiling() and not feed.batch_entries:
-        one = step.stack if len(models) == 1 else Stack(networks[:1], ops)  # as each will predict
-        ForwardPass(one, data[0].preprocessing.width, ops.for_prediction()).compile_ahead()
+        predicting = ops.for_prediction()  # which each of a stack's models will do by itself
+        one = step.stack if len(models) == 1 else Stack(networks[:1], predicting)
+        ForwardPass(one, data[0].preprocessing.width, predicting).compile_ahead()
     if folder:
         folder.begin(run)
     return run

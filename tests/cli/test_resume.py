@@ -153,13 +153,6 @@ def test_twenty_kills_at_random_moments(cli, small):
     assert_same_run("a", "whole")
 
 
-MOVED_RUNS = {
-    "one net": "preset: fast",
-    "a bag": "preset: balanced",
-    "a search": "search: {trials: 2, space: {optimizer.weight_decay: [0.0, 0.1]}}",
-}
-
-
 def run_on_table(cli, project, *more):
     return cli(train, f"{project}/table.yaml", "--out", f"{project}/run", "--device", "cpu", *more)
 
@@ -173,7 +166,7 @@ def begin_on_table(cli, section):
     assert run_on_table(cli, "here").code == 0
 
 
-@pytest.mark.parametrize("section", MOVED_RUNS.values(), ids=MOVED_RUNS)
+@pytest.mark.parametrize("section", ["preset: fast", "preset: balanced"])
 def test_a_run_resumes_after_it_has_moved_with_its_data(cli, section):
     begin_on_table(cli, section)
     before = json.loads(Path("here/run/metrics.json").read_text())["test"]
@@ -193,3 +186,9 @@ def test_other_rows_of_the_same_name_are_not_resumed_on(cli):
     header, *rows = Path("there/rows.csv").read_text().splitlines()
     Path("there/rows.csv").write_text("\n".join([header, *rows[::-1]]))
     assert "other training rows" in run_on_table(cli, "there", "--resume").err
+
+
+def test_a_search_cannot_tell_moved_rows_from_others(cli):
+    begin_on_table(cli, "search: {trials: 2, space: {optimizer.weight_decay: [0.0, 0.1]}}")
+    Path("here").rename("there")
+    assert "data.train was" in run_on_table(cli, "there", "--resume").err

@@ -128,7 +128,7 @@ class CudaOps(Tracer):
         if out.flags.c_contiguous and id(out.base) not in self.memory.with_bf16_copy:
             self.flush()
             self.gpu.copy(out, values)
-        elif isinstance(values, np.ndarray) and self.memory.is_padded_float32(out):
+        elif isinstance(values, np.ndarray) and self.memory.is_small_and_padded(out):
             whole = with_padding(out)
             host = np.zeros(whole.shape, np.float32)  # so that no kernel has to be compiled
             host[..., : out.shape[-1]] = values
@@ -149,7 +149,7 @@ class CudaOps(Tracer):
         self.gpu.sender.wait()
 
     def to_host(self, x: Array) -> np.ndarray:
-        if not x.flags.c_contiguous and self.memory.is_padded_float32(x):
+        if not x.flags.c_contiguous and self.memory.is_small_and_padded(x):
             return self.to_host(with_padding(x))[..., : x.shape[-1]].copy()
         if not x.flags.c_contiguous or x.dtype == BF16:
             x = self.map(identity, x, out=[self.gpu.empty(x.shape, np.float32)])

@@ -12,7 +12,6 @@ from hebelnet.core.files import latest, save_or_divert
 from hebelnet.core.registry import describe
 from hebelnet.data import Provider
 from hebelnet.data.provider import each_block
-from hebelnet.layers.heads.labels import distinct
 from hebelnet.layers.heads.targets import as_matrix
 from hebelnet.model import checkpoint
 from hebelnet.model.loading import from_state
@@ -78,7 +77,6 @@ def _checksums(data: Provider) -> list[float]:
     sums = np.zeros(3)
     for rows in each_block(data):
         if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
-            labels, places = distinct(y)
-            y = np.take([zlib.crc32(str(label).encode()) for label in labels], places)
+            y = np.reshape([zlib.crc32(str(label).encode()) for label in y.flat], y.shape)
         sums += [checksum(part, rows.start) for part in (rows.x, y, rows.weights)]
     return [len(data), *sums.tolist()]

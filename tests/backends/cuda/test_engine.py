@@ -205,14 +205,16 @@ def test_a_model_too_large_for_the_card_is_refused():
         hn.train(model, rows(1 << 19, 1, 1 << 19), SGD(), device="cuda")
 
 
-def test_recordings_whose_kernels_are_missing_give_the_same_run(monkeypatch):
+@pytest.mark.parametrize("size", [1, 3])
+def test_recordings_whose_kernels_are_missing_give_the_same_run(size, monkeypatch):
     def table_run():
         layers = [HiddenLayer(40, "tanh", 0.2), SoftmaxLayer()]
         model, data = (
             hn.NeuralNet(layers, preprocessing=Preprocessing("standard")),
             rows(700, 9, 16),
         )
-        hn.train(model, data, AdamW(), 2, validation=data, device="cuda")
+        model = model if size == 1 else hn.Ensemble(model, size)
+        hn.train(model, data, AdamW(), 2, validation=data, average=0.9, device="cuda")
         return weights_of(model), model.predict_proba(np.ones((3, 9)), device="cuda")
 
     table_run()

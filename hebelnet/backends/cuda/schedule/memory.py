@@ -16,6 +16,7 @@ from hebelnet.core.errors import InputError
 BF16 = np.uint16  # Only our kernels read such arrays, so their bits are all that CuPy must know.
 # Rows start at multiples of 16 bytes, as products need, and long ones at the cache's 128.
 SHORT_ROW_MULTIPLE, LONG_ROW_MULTIPLE, LONG_ROW = 8, 64, 256
+SMALL_BYTES = 1 << 23
 _CTYPES = {np.dtype(np.float32): "float", np.dtype(np.int32): "int", np.dtype(BF16): "bf16"}
 
 
@@ -50,10 +51,10 @@ class Memory:
         self.padded_arrays[id(x)] = x
         return x
 
-    def is_padded_float32(self, x: Array) -> bool:
-        """Whether x is all that `padded` made, with no bf16 in it: so not a slice of that."""
+    def is_small_and_padded(self, x: Array) -> bool:
+        """Whether x is all that `padded` made, has no bf16, and is cheap to pad on the host."""
         is_plain = x.dtype == np.float32 and id(x.base) not in self.with_bf16_copy
-        return is_plain and id(x) in self.padded_arrays
+        return is_plain and id(x) in self.padded_arrays and x.base.nbytes <= SMALL_BYTES
 
     def view(self, x: Array) -> View:
         if x.ndim != 3:
@@ -70,5 +71,5 @@ class Memory:
 
 
 def with_padding(x: Array) -> Array:
-    """The contiguous array that x lies in; see `Memory.is_padded_float32`."""
+    """The contiguous array that x lies in; see `Memory.is_small_and_padded`."""
     return x.base.reshape(*x.shape[:-1], -1)
