@@ -127,3 +127,12 @@ def test_weights_go_through_a_safetensors_file_whole_or_not_at_all(tmp_path):
     path.write_bytes(b"\xff" * 64)
     with pytest.raises(InputError, match="not a safetensors file"):
         other.load_weights(path)
+
+
+def test_a_head_that_does_not_suit_the_kept_offset_is_refused():
+    x = {"age": np.arange(20.0), "years": np.linspace(1, 2, 20)}
+    layers = [HiddenLayer(3), LinearRegressionLayer("poisson")]
+    model = hn.NeuralNet(layers, preprocessing=Preprocessing(offset="years"))
+    model.build(DataProvider(x, np.arange(20) % 3))
+    with pytest.raises(InputError, match=r"keeps its offset.*log link"):
+        model.with_head(SoftmaxLayer()).build(DataProvider(x, np.arange(20) % 2))

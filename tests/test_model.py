@@ -176,3 +176,11 @@ def test_evaluate_names_a_row_whose_output_overflows():
     x[3] = 3e38
     with pytest.raises(hn.InputError, match="output for row 3 is not finite"):
         model.evaluate(x, Y)
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], [b"a", b"b"]])
+@pytest.mark.parametrize("form", [list, tuple, lambda y: {"y": y}, lambda y: [[v] for v in y]])
+def test_nan_in_a_list_of_text_labels_is_a_missing_label(labels, form):
+    model = hn.NeuralNet([SoftmaxLayer()])
+    model.build(DataProvider(np.eye(6), form([*labels, np.nan] * 2)))
+    assert model.layers[-1].classes == ["a", "b"]

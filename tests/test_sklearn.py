@@ -340,3 +340,8 @@ def test_class_weights_a_threshold_and_an_eval_set(preset):
     assert fit([opposite]).model_.evaluate(x, y)["loss"] > fit((x, y)).model_.evaluate(x, y)["loss"]
     with pytest.raises(ValueError, match="in eval_set: X has 1 features"):
         fit((x[:, :1], y))
+
+
+def test_nan_in_a_list_of_text_labels_is_refused_as_in_a_series():
+    with pytest.raises(ValueError, match="NaN"):
+        MLPClassifier(max_iter=1).fit(np.eye(6), ["a", "b", np.nan] * 2)

@@ -20,7 +20,7 @@ from hebelnet.data.provider import (
     is_table,
     row_bytes,
 )
-from hebelnet.data.row_forms import as_rows, check_row_labels
+from hebelnet.data.row_forms import as_rows, check_row_labels, keeping_gaps
 
 if TYPE_CHECKING:
     from hebelnet.data.labeled_table import LabeledTable
@@ -152,7 +152,7 @@ def _sliceable(values: Any) -> Any:
 
         return as_labels(values)
     try:
-        array = as_array(values.toarray() if hasattr(values, "toarray") else values)
+        array = as_array(values.toarray() if hasattr(values, "toarray") else keeping_gaps(values))
     except InputError:
         raise
     except ValueError as error:

@@ -26,6 +26,20 @@ def as_cells(x: Any) -> Any:
     return np.array(x, object) if array.dtype.kind == "U" else array
 
 
+def keeping_gaps(y: Any) -> Any:
+    """A list of texts with NaN among them as an array; NumPy's own would have the text "nan"."""
+    if not isinstance(y, list | tuple):
+        return y
+    try:
+        texts = np.asarray(y)
+    except (ValueError, TypeError):  # whoever needs an array of it will say what is wrong
+        return y
+    if texts.dtype.kind not in "US":
+        return texts
+    cells = np.array(y, object)
+    return np.where(gaps, cells, texts) if (gaps := cells != cells).any() else texts
+
+
 def as_rows(x: Any) -> Any:
     """A matrix of texts or objects as a table with the columns 0, 1, ...; any other x as it is."""
     if is_table(x) or not isinstance(x := as_cells(x), np.ndarray):

@@ -21,7 +21,7 @@ WITHOUT_EFFECT = {
     *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
 FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "training.precision"}
-FILES = re.compile(r"data\.(train|validation|test)(\.\d)?")
+ROWS = re.compile(r"data\.(train|validation|test)(\.\d)?")
 
 
 def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
@@ -53,7 +53,11 @@ def require_same_run(folder: Path, config: Config, splits: Splits) -> None:
     searched = (folder / "trials.json").exists()  # which has no checksum to tell other rows by
     free = WITHOUT_EFFECT if searched else FREE_ON_RESUME
     for key, then, now in _differences(plain(resolve(raw)), plain(config), ""):
-        if key not in free and (searched or not _has_moved(key, then, now)):
+        # Only a portfolio would start some of its nets from `init` and take up others.
+        may_move = not searched and (
+            ROWS.fullmatch(key) or (key == "init" and not config.portfolio)
+        )
+        if key not in free and not (may_move and _has_moved(then, now)):
             raise InputError(
                 f"cannot resume {folder}: {key} was {_brief(then)} and is now {_brief(now)}; set "
                 "it back, or begin a new run without --resume"
@@ -92,9 +96,9 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]
         yield key, old, new
 
 
-def _has_moved(key: str, old: Any, new: Any) -> bool:
-    """Whether a file of rows is gone from its place, and one of its name is given instead."""
-    if not (FILES.fullmatch(key) and isinstance(old, str) and isinstance(new, str)):
+def _has_moved(old: Any, new: Any) -> bool:
+    """Whether a file is gone from its place, and one of its name is given instead."""
+    if not (isinstance(old, str) and isinstance(new, str)):
         return False
     return Path(old).name == Path(new).name and not os.path.exists(old)
 

@@ -37,9 +37,17 @@ def with_checkpoints_layers(
         names = list(splits.train.read_targets(0, 1))
         if names != source.target_names or splits.task not in source.head.task_kinds(len(names)):
             head = defaults["model"]["layers"][-1]
+    head = head if raw.tree.get("threshold") is None else _without_thresholds(head)
     optimizer = copy.deepcopy(defaults["optimizer"])
     optimizer["learning_rate"]["peak"] = RATE
     return defaults | {"model": {"layers": [*trunk, head]}, "optimizer": optimizer}
+
+
+def _without_thresholds(tree: Any) -> Any:
+    """A plain output layer, and its tasks' layers, ready for the config's own `threshold`."""
+    if isinstance(tree, dict):
+        return {key: _without_thresholds(tree[key]) for key in tree if key != "threshold"}
+    return list(map(_without_thresholds, tree)) if isinstance(tree, list) else tree
 
 
 def warm_started(config: Config, layers: list[Layer], rows: Provider) -> NeuralNet:

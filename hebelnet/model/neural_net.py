@@ -10,7 +10,14 @@ import numpy as np
 
 from hebelnet.backends import Array, make_ops
 from hebelnet.backends.lazy import Shape
-from hebelnet.core.errors import InputError, listing, require, require_count, require_flag
+from hebelnet.core.errors import (
+    InputError,
+    SettingError,
+    listing,
+    require,
+    require_count,
+    require_flag,
+)
 from hebelnet.core.files import PathLike
 from hebelnet.core.registry import describe
 from hebelnet.data import Preprocessing, Provider
@@ -280,7 +287,13 @@ class NeuralNet(Explaining):
         self._link_terms = None
         if bypass := self.preprocessing.bypass:
             kinds = [True] * (bypass.offset is not None) + [False] * bool(bypass.basis)
-            found = [outputs] if outputs else [self.head.rising_outputs(kind) for kind in kinds]
+            try:
+                found = [outputs] if outputs else list(map(self.head.rising_outputs, kinds))
+            except SettingError as error:
+                if not self.has_trained_body:
+                    raise
+                kept = f"a model keeps its {error.key} when it gets a new output layer"
+                raise InputError(f"{kept}, and {error}") from error
             self._link_terms = LinkTerms(bypass.offset is not None, bypass.basis, found[0])
 
     @contextmanager

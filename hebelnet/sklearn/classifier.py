@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from hebelnet.config.sections.portfolio import Preset
 from hebelnet.core.errors import InputError, listing, require, require_choice
 from hebelnet.data.preprocessing.bypass import Direction
+from hebelnet.data.row_forms import keeping_gaps
 from hebelnet.data.tasks import Task
 from hebelnet.layers.heads.classifying import ClassifyingHead, Threshold
 from hebelnet.layers.heads.labels import ClassWeights
@@ -94,6 +95,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             return np.asarray(np.log(self.predict_proba(X)))
 
     def _targets(self, y: Any, reset: bool, classes: Any = None) -> np.ndarray:
+        y = keeping_gaps(y)
         y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
         y = y.toarray() if hasattr(y, "toarray") else y
         check_classification_targets(y)

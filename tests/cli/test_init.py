@@ -72,3 +72,20 @@ def test_what_contradicts_the_checkpoint_is_refused(run, more, words):
 
 def test_a_missing_checkpoint_is_named(run):
     assert "nowhere.h5 does not exist" in run("--init", "nowhere.h5", code=2).err
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.6, "f1"])
+def test_the_config_s_threshold_replaces_the_checkpoint_s(run, threshold):
+    run("threshold=0.3", "training.epochs=1", out="first")
+    run(f"threshold={threshold}", "training.epochs=1", "--init", "first/best.h5")
+    assert hn.load("b/best.h5").layers[-1].threshold == threshold
+
+
+def test_it_resumes_after_the_checkpoint_has_moved(run):
+    run("init=a/best.h5", "training.epochs=1")
+    Path("a").rename("elsewhere")
+    assert "resuming" in run("init=elsewhere/best.h5", "training.epochs=2", "--resume").err
+
+
+def test_an_input_of_the_checkpoint_cannot_become_the_group(run):
+    assert "or the group" in run("init=a/best.h5", "data.group=city", code=2).err

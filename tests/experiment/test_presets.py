@@ -58,12 +58,12 @@ def out_of_fold(folder):
     [
         ([], "balanced"),
         (["seed=3", "data.drop=city", "time_limit=600"], "balanced"),
-        (["training.epochs=2"], "fast, one net, since training.epochs is set"),
-        (["optimizer.weight_decay=0"], "fast, one net, since optimizer is set"),
-        (["output.class_weights=balanced"], "fast, one net, since output is set"),
-        (["data.validation=0.3"], "fast, one net, since data.validation is set"),
+        (["training.epochs=2"], "fast, since training.epochs is set"),
+        (["optimizer.weight_decay=0"], "fast, since optimizer is set"),
+        (["output.class_weights=balanced"], "fast, since output is set"),
+        (["data.validation=0.3"], "fast, since data.validation is set"),
         (["data.time=joined"], "balanced"),
-        (["data.group=city"], "fast, one net, since a bag needs 5 groups"),
+        (["data.group=city"], "fast, since a bag needs 5 groups"),
     ],
 )
 def test_auto_says_what_it_chose(overrides, said, caplog):

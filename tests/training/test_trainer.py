@@ -12,6 +12,7 @@ import hebelnet as hn
 from hebelnet import layers as L
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import DataProvider, Preprocessing
+from hebelnet.layers import SoftmaxLayer
 from hebelnet.optimizers import SGD, AdamW, Cosine, Exponential, HebelSGD, Linear
 from tests.gradients import weights_of
 from tests.layers.test_own_layer import Scale
@@ -337,6 +338,21 @@ def test_schedules_that_a_loop_cannot_follow_are_refused():
         hn.Trainer(classifier(dropout=Linear(0.5, 0)), AdamW())
     with pytest.raises(hn.InputError, match="per='step'"):
         hn.Trainer(classifier(), SGD(Exponential(0.1, 0.9)), steps=10)
+
+
+def test_the_layer_whose_schedule_is_refused_is_named():
+    with pytest.raises(hn.InputError, match=r"dropout of a hidden layer.*steps"):
+        hn.Trainer(classifier(dropout=Cosine(0.2)), SGD())
+
+
+def test_a_threshold_must_have_been_tuned_before():
+    x, model = np.linspace(-1, 1, 40)[:, None], hn.NeuralNet([SoftmaxLayer(threshold="f1")])
+    with pytest.raises(hn.InputError, match="threshold must be a number"):
+        hn.Trainer(model, SGD())
+    hn.train(model, data := DataProvider(x, x[:, 0] > 0), SGD(), 1, validation=data, progress=False)
+    cutoff = model.layers[-1].cutoff
+    hn.Trainer(model, SGD()).step(x, x[:, 0] > 0)
+    assert model.layers[-1].cutoff == cutoff
 
 
 def test_a_schedule_stays_at_its_end():

@@ -50,7 +50,7 @@ def choose_preset(
     else:
         log.info("preset: balanced, a bag of %d nets (fast trains one, and best many)", FOLDS)
         return "balanced"
-    log.info("preset: fast, one net, since %s", reason)
+    log.info("preset: fast, since %s", reason)
     return "fast"
 
 

@@ -11,6 +11,7 @@ from hebelnet.backends.lazy import Shape
 from hebelnet.core.errors import InputError, listing, require
 from hebelnet.data.provider import FLOAT32_MAX, read_rows
 from hebelnet.layers.base import Layer
+from hebelnet.layers.heads.classifying import ClassifyingHead
 from hebelnet.model import NeuralNet
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import members_of
@@ -52,6 +53,13 @@ def building(
 
 def _is_balanced(layer: Layer) -> bool:
     return isinstance(weights := layer.given("class_weights"), str) and weights == "balanced"
+
+
+def require_no_tuning(model: NeuralNet) -> None:
+    """A threshold that has been tuned already stays as it is."""
+    heads = [layer for _, layer in model.head.walk() if isinstance(layer, ClassifyingHead)]
+    ok = not any(head.needs_tuning and head.cutoff is None for head in heads)
+    require(ok, "threshold", "f1", "a number for a Trainer, which holds no rows out")
 
 
 def require_single(model: NeuralNet, what: str) -> None:

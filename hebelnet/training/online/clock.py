@@ -1,6 +1,8 @@
 """A `Trainer`'s random keys and schedule values, worked out some steps ahead."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,18 +48,22 @@ class StepClock:
 
 def check_schedules(models: Sequence[NeuralNet], optimizer: Optimizer, total: int | None) -> None:
     """Refuse those that need what a loop of steps does not know: its epochs, or its length."""
-    layers = [layer for model in models for _, layer in model.network().walk()]
-    settings = [getattr(layer, key) for layer in layers for key in layer.settings]
-    schedules = [setting for setting in settings if isinstance(setting, Schedule)]
+    _check_schedule("the optimizer", lambda clock: [*optimizer.coefficients(clock).values()], total)
+    for layer in (layer for model in models for _, layer in model.network().walk()):
+        for key in layer.settings:
+            if isinstance(schedule := getattr(layer, key), Schedule):
+                owner = f"the {key} of a {layer.type_name} layer"
+                _check_schedule(owner, functools.partial(values_at, schedule), total)
 
+
+def _check_schedule(owner: str, at: Callable[[Clock], Any], total: int | None) -> None:
     def values(steps_per_epoch: int, epochs: int) -> np.ndarray:
-        clock = Clock(np.arange(0, 1000, 9), steps_per_epoch, epochs)
-        return np.array(
-            [*optimizer.coefficients(clock).values(), *(values_at(s, clock) for s in schedules)]
-        )
+        return np.array(at(Clock(np.arange(0, 1000, 9), steps_per_epoch, epochs)))
 
     usual = values(1000, 1)
     if not np.array_equal(usual, values(10, 100), equal_nan=True):
-        raise SettingError("a Trainer has no epochs, so its schedules need per='step'", "per")
+        message = f"a Trainer has no epochs, so the schedule of {owner} needs per='step'"
+        raise SettingError(message, "per")
     if total is None and not np.array_equal(usual, values(3000, 1), equal_nan=True):
-        raise SettingError("a schedule needs the length of the run: pass it as steps", "steps")
+        message = f"the schedule of {owner} needs the length of the run: pass it as steps"
+        raise SettingError(message, "steps")

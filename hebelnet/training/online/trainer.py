@@ -23,7 +23,13 @@ from hebelnet.model.loading import from_state
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.optimizers import Optimizer
 from hebelnet.training.online import saving
-from hebelnet.training.online.arguments import building, checked_gradients, is_built, require_single
+from hebelnet.training.online.arguments import (
+    building,
+    checked_gradients,
+    is_built,
+    require_no_tuning,
+    require_single,
+)
 from hebelnet.training.online.batches import Given
 from hebelnet.training.online.clock import StepClock, check_schedules
 from hebelnet.training.online.learner import Learner
@@ -52,6 +58,7 @@ class Trainer:
         if steps is not None:
             require_count("steps", steps)
         check_schedules(members_of(model), optimizer, steps)
+        require_no_tuning(model)
         self._model, self._optimizer = model, optimizer
         self._device = choose_device(device, precision)
         self._progress = saving.Progress(precision, steps)

@@ -227,7 +227,8 @@ class Columns:
         found = table.source.require(list(self.types), ", which the model needs")
         if taken := set(found) - set(table.columns):
             raise InputError(
-                f"{listing(taken)} is an input, so it cannot be a target or the weights"
+                f"{listing(taken)} is an input of the model, so it cannot be a target, the weights "
+                "or the group"
             )
         return dict(zip(self.types, found, strict=True))
 
