@@ -12,7 +12,6 @@ import hebelnet as hn
 from hebelnet import layers as L
 from hebelnet.backends.arrays import as_host_array
 from hebelnet.data import DataProvider, Preprocessing
-from hebelnet.layers import SoftmaxLayer
 from hebelnet.optimizers import SGD, AdamW, Cosine, Exponential, HebelSGD, Linear
 from tests.gradients import weights_of
 from tests.layers.test_own_layer import Scale
@@ -346,7 +345,7 @@ def test_the_layer_whose_schedule_is_refused_is_named():
 
 
 def test_a_threshold_must_have_been_tuned_before():
-    x, model = np.linspace(-1, 1, 40)[:, None], hn.NeuralNet([SoftmaxLayer(threshold="f1")])
+    x, model = np.linspace(-1, 1, 40)[:, None], hn.NeuralNet([L.SoftmaxLayer(threshold="f1")])
     with pytest.raises(hn.InputError, match="threshold must be a number"):
         hn.Trainer(model, SGD())
     hn.train(model, data := DataProvider(x, x[:, 0] > 0), SGD(), 1, validation=data, progress=False)
