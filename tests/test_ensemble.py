@@ -186,3 +186,13 @@ def test_copies_of_a_trained_model_start_from_its_weights():
     train(ensemble, DataProvider(x, y, 8))
     assert ensemble.predict_spread(x).min() > 0
     assert (model.predict_proba(x) == before).all()
+
+
+def test_members_with_different_thresholds_draw_a_warning(caplog):
+    def joined(*thresholds):
+        return hn.Ensemble([hn.NeuralNet([SoftmaxLayer(threshold=t)]) for t in thresholds])
+
+    joined(0.1, 0.1)
+    assert not caplog.text
+    joined(0.1, 0.9)
+    assert "thresholds differ" in caplog.text

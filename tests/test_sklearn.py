@@ -345,3 +345,12 @@ def test_class_weights_a_threshold_and_an_eval_set(preset):
 def test_nan_in_a_list_of_text_labels_is_refused_as_in_a_series():
     with pytest.raises(ValueError, match="NaN"):
         MLPClassifier(max_iter=1).fit(np.eye(6), ["a", "b", np.nan] * 2)
+
+
+def test_partial_fit_names_the_arguments_that_it_cannot_follow(caplog):
+    x, model = np.eye(4), MLPRegressor(3, early_stopping=True)
+    model.partial_fit(x, x[0])
+    assert "early_stopping needs fit" in caplog.text
+    caplog.clear()
+    model.set_params(learning_rate_init=0.01, alpha=1.0).partial_fit(x, x[0]).partial_fit(x, x[0])
+    assert caplog.messages == ["partial_fit keeps the model as built; a new 'alpha' needs fit"]

@@ -111,7 +111,8 @@ class LabeledArrays:
     def _part(self, key: str, name: str) -> Any:
         if isinstance(place := self._place(name), str):
             return self._array(key, name)
-        require(not is_scipy(self.x), key, name, "no column of sparse rows")
+        if is_scipy(self.x):
+            raise SettingError(f"{self.file} has sparse rows, so no column can be the {key}", key)
         if len(shape := self.x.shape) != 2 or not -shape[1] <= int(name) < shape[1]:
             raise SettingError(f"{self.file}, of shape {shape}, has no column {name}", key)
         self.taken.append(place)

@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from hebelnet.backends.arrays import as_array, as_host_array
+from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, SettingError, listing, require
 from hebelnet.core.remedies import remedy
 from hebelnet.data.preprocessing import Preprocessing
@@ -52,14 +53,15 @@ def warn_of_dates(fitted: Preprocessing) -> None:
 
 def _times(rows: Rows, name: str) -> np.ndarray:
     if not is_table(rows.x):
-        x = as_array(rows.x).reshape(len(rows.weights), -1)
+        x = rows.x if is_scipy(rows.x) else as_array(rows.x).reshape(len(rows.weights), -1)
         require(
             name.isdecimal() and int(name) < x.shape[1],
             "time",
             name,
             f"a number below {x.shape[1]}, as x has no names",
         )
-        times = as_host_array(x[:, int(name)]).astype(float)
+        column = x[:, int(name) : int(name) + 1]
+        times = (column.toarray() if is_scipy(x) else as_host_array(column))[:, 0].astype(float)
         if (gaps := np.isnan(times) & (rows.weights > 0)).any():
             raise InputError(f"row {rows.start + gaps.argmax()} (counting from 0) has no time")
         return np.asarray(times)

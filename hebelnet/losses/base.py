@@ -7,7 +7,7 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.backends.derivatives import value_and_slope
-from hebelnet.core.errors import InputError
+from hebelnet.core.errors import InputError, SettingError
 from hebelnet.core.registry import Registered
 
 
@@ -38,6 +38,14 @@ class Loss(Registered, ABC, name=""):
     estimated_quantiles: tuple[float, ...] = ()
     """Several quantiles, in rising order, if z has a column for each."""
 
+    _is_in_use = False
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if self._is_in_use and not key.startswith("_"):
+            name = type(self).__name__
+            raise SettingError(f"{key} cannot change once a layer has this {name}; make a new one")
+        super().__setattr__(key, value)
+
     @abstractmethod
     def value(self, z: Array, t: Array) -> Array:
         """The loss of each cell, in arithmetic and NumPy's element-wise functions."""
@@ -56,3 +64,9 @@ class Loss(Registered, ABC, name=""):
     def raw_variance(self, variance: Array) -> Array:
         """The inverse of `predicted_variance`."""
         raise NotImplementedError
+
+
+def in_use(loss: Loss) -> Loss:
+    """It then refuses edits: kernels hold its numbers, and checkpoints its first arguments."""
+    vars(loss)["_is_in_use"] = True
+    return loss

@@ -1,6 +1,7 @@
 """Several networks that answer as one."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from hebelnet.model.sharing import build_together
 
 MEMBERS = 16
 _FIRST_MEMBERS = "layers", "seed", "preprocessing", "target_names", "steps_trained", "is_built"
+log = logging.getLogger("hebelnet")
 
 
 class Ensemble(NeuralNet):
@@ -47,6 +49,8 @@ class Ensemble(NeuralNet):
         super().__init__(self.layers, self.seed, preprocessing=self.preprocessing)
         if all(member.is_built for member in self.members):
             self.require_built()
+        if len(set(map(_thresholds, self.members))) > 1:
+            log.warning("the members' thresholds differ; the ensemble decides by the first one's")
 
     def _set_up(self, *_: Any) -> None:
         """The layers, the seed and the preprocessing stay with the members."""
@@ -166,6 +170,12 @@ def _member(model: NeuralNet, number: int) -> NeuralNet:
 
 def _may_be_member(model: object) -> bool:
     return type(model) is NeuralNet or (isinstance(model, Ensemble) and bool(model.member_weights))
+
+
+def _thresholds(model: NeuralNet) -> tuple[Any, ...]:
+    return tuple(
+        filter(None, (getattr(layer, "threshold", None) for _, layer in model.head.walk()))
+    )
 
 
 def _output_signature(model: NeuralNet) -> list[Any]:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hebelnet.backends import choose_device
 from hebelnet.core.deadline import Deadline
-from hebelnet.core.errors import InputError, require
+from hebelnet.core.errors import InputError, listing, require
 from hebelnet.core.notices import quiet
 from hebelnet.data import DataProvider, Preprocessing, Provider
 from hebelnet.data.preprocessing.sparse import is_wide
@@ -77,7 +77,7 @@ class BaseMLP(Fitting, Explaining):
         if self.time is None and (preset != "fast" or trained < len(data)):
             warn_of_dates(model.preprocessing)
         self._ongoing: list[PartialFit] = []
-        self._rows_seen, self.preset_ = trained, preset
+        self._rows_seen, self.preset_, self._built_with = trained, preset, self._model_settings()
         return self._keep(model, history["train_loss"])
 
     def _eval_rows(self, eval_set: Any) -> Provider | None:
@@ -114,12 +114,16 @@ class BaseMLP(Fitting, Explaining):
             require(ok, "threshold", "f1", "a number for partial_fit, which holds no rows out")
             if self.preset in VARIANTS:
                 log.warning("partial_fit begins with one net; preset %s needs fit", self.preset)
-            self._ongoing, self.preset_ = [], "fast"
+            for key in ("early_stopping", "time_limit"):
+                if getattr(self, key) not in (None, False, "auto"):
+                    log.warning("partial_fit runs one whole epoch; %s needs fit", key)
+            self._ongoing, self.preset_, self._built_with = [], "fast", self._model_settings()
             model = self._new_model(recipe, self._new_seed(), rows[2].mean(), **options)
             model.build(data)
             model.preprocessing.expect_more_rows()
         else:
             model = self.model_
+            self._warn_of_changed_settings()
         self._rows_seen = len(data) + (0 if first else self._rows_seen)
         # The decay suits all rows so far: that for one small chunk would hold a long stream back.
         usual = replace(recipe, rows=self._rows_seen).optimizer(decay=not self._is_plain)
@@ -136,6 +140,15 @@ class BaseMLP(Fitting, Explaining):
                 losses.append(ongoing.run_epoch(member, data, self.device))
         loss = float(np.average(losses, weights=model.member_weights))
         return self._keep(model, [loss] if first else [*self.loss_curve_, loss])
+
+    def _warn_of_changed_settings(self) -> None:
+        """Once for each change. The first release's pickles do not know how they were built."""
+        now = self._model_settings()
+        before, self._built_with = getattr(self, "_built_with", now), now
+        if changed := [key for key in before if before[key] != now[key]]:
+            log.warning(
+                "partial_fit keeps the model as built; a new %s needs fit", listing(changed)
+            )
 
     def _rows(self, X: Any, y: Any, weights: Any, reset: bool, classes: Any = None) -> Rows:
         if y is None:

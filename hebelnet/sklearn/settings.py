@@ -32,6 +32,11 @@ ONE_NET = [
     *("max_iter", "early_stopping", "validation_fraction", "n_iter_no_change"),
 ]
 
+OF_TRAINING = [
+    *("batch_size", "learning_rate_init", "max_iter", "early_stopping", "validation_fraction"),
+    *("n_iter_no_change", "random_state", "verbose", "device", "preset", "time_limit", "time"),
+]
+
 
 class Settings(BaseEstimator):  # type: ignore[misc]
     def __init__(
@@ -73,6 +78,10 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         return next(
             (key for key in ONE_NET if repr(getattr(self, key)) != repr(defaults[key])), None
         )
+
+    def _model_settings(self) -> dict[str, str]:
+        """The arguments that are built into the model, as text."""
+        return {key: repr(getattr(self, key)) for key in self._defaults() if key not in OF_TRAINING}
 
     @property
     def _is_plain(self) -> bool:

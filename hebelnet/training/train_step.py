@@ -130,7 +130,7 @@ class TrainStep:
         """The weights of several batches, scaled so that each batch's add up to `total`."""
         by_batch = weights.reshape(-1, rows, weights.shape[2])
         (sums,) = ranks.sum(self.ops, [RowSum(by_batch)])
-        return self.ops.map(_normalize, by_batch, sums, total).reshape(weights.shape)
+        return self.ops.map(_normalize, by_batch, sums, total).reshape(*weights.shape[:2], -1)
 
 
 def _per_row(weight: Array, total: Array, rows: Array) -> Array:

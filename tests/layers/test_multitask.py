@@ -100,3 +100,30 @@ def test_targets_that_do_not_match_the_heads(targets, y, message):
 def test_a_bad_argument_is_named(key, value):
     with pytest.raises(SettingError, match=f"^{key} must be"):
         MultitaskTopLayer(**{"heads": [SoftmaxLayer(), LogisticLayer()], key: value})
+
+
+def test_a_head_may_have_a_list_of_quantiles(device, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 2))
+    y = {"amount": x[:, 0] + rng.normal(size=600), "kind": x[:, 1] > 0}
+    heads = [LinearRegressionLayer("quantile", quantile=[0.1, 0.5, 0.9]), SoftmaxLayer()]
+    model, data = hn.NeuralNet([MultitaskTopLayer(heads)]), DataProvider(x, y, 50)
+    hn.train(model, data, SGD(0.2), 30, validation=data, device=device, progress=False)
+    model.save(tmp_path / "model.h5")
+    found = hn.load(tmp_path / "model.h5").predict(x)
+    below = (y["amount"][:, None] < found["amount"]).mean(axis=0)
+    np.testing.assert_allclose(below, [0.1, 0.5, 0.9], atol=0.05)
+    assert (found["kind"] == y["kind"]).mean() > 0.95
+    assert np.isfinite(float(hn.Trainer(model, SGD(0.01), device).step(x, y)))
+
+
+def test_a_trainer_takes_the_caller_s_gradient_for_several_heads(device):
+    heads = [SoftmaxLayer(), LinearRegressionLayer()]
+    model, x = hn.NeuralNet([MultitaskTopLayer(heads)]), X[:20].astype(np.float32)
+    model.build(DataProvider(x, {"action": x[:, 0] > x[:, 0].mean(), "value": x[:, 1]}))
+    trainer, before = hn.Trainer(model, SGD(0.1), device, "fp32"), head_weights(model, 1)["weights"]
+    df_z = np.random.default_rng(0).normal(size=trainer.outputs(x).shape)
+    assert df_z.shape == (20, 3)
+    expected = before - 0.1 * x.T @ df_z[:, 2:]
+    trainer.step(x, gradient=df_z)
+    np.testing.assert_allclose(head_weights(model, 1)["weights"], expected, atol=1e-4)

@@ -137,3 +137,17 @@ def test_what_is_no_loss_is_refused(loss):
 def test_a_built_in_losss_arguments_are_not_ignored():
     with pytest.raises(hn.InputError, match="delta"):
         LinearRegressionLayer(LogCosh(), delta=2)
+
+
+def test_a_loss_cannot_be_edited_once_a_layer_has_it():
+    class Scaled(Loss, name=""):
+        def __init__(self, k=1.0):
+            self.k = k
+
+        def value(self, z, t):
+            return self.k * (z - t) ** 2
+
+    loss = Scaled()
+    LinearRegressionLayer(loss)
+    with pytest.raises(hn.InputError, match="k cannot change once a layer has this Scaled"):
+        loss.k = 5.0

@@ -319,3 +319,17 @@ def test_a_streamed_provider_whose_rows_change_is_refused():
     rng = np.random.default_rng(0)
     with pytest.raises(InputError, match="must give the same on every call"):
         train(hn.NeuralNet([SoftmaxLayer()]), Thinning(X, Y, stream=True))
+
+
+def test_a_column_of_sparse_rows_can_be_the_time():
+    x = np.column_stack([np.arange(50) % 2, np.random.default_rng(0).permutation(50)])
+    _, latest = hold_out(DataProvider(sparse.csr_array(x), x[:, 1]), 0.2, time=1)
+    (times,) = latest.read_targets(0, len(latest)).values()
+    assert sorted(times) == [*range(40, 50)]
+
+
+def test_a_truth_value_that_is_stored_twice_counts_once():
+    x = sparse.csr_array(([True, True, True], [0, 0, 1], [0, 2, 3]), (2, 2))
+    model = hn.NeuralNet([SoftmaxLayer(init="he")])
+    model.build(DataProvider(np.eye(2), [0, 1]))
+    np.testing.assert_allclose(model.predict_proba(x), model.predict_proba(np.eye(2)), rtol=1e-5)

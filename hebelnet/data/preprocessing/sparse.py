@@ -25,9 +25,9 @@ def sparse_rows(x: Any, width: int, start: int) -> SparseRows:
         raise InputError(f"x has entries outside its {width:,} columns")
     if x.indptr[0] or (x.indptr[1:] < x.indptr[:-1]).any() or x.nnz > len(x.data):
         raise InputError("x is damaged: its indptr must rise from 0 to the number of entries")
-    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     if not x.has_canonical_format or x.nnz < len(x.data):
-        (x := x.copy()).sum_duplicates()
+        (x := x.copy()).sum_duplicates()  # in their own type, as `toarray` does: True + True is 1
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     for i in np.flatnonzero(~(abs(x.data) <= FLOAT32_MAX))[:1]:
         row = start + np.searchsorted(x.indptr, i, "right") - 1
         raise InputError(f"x must be finite, but x[{row}, {x.indices[i]}] is {x.data[i]}")

@@ -137,6 +137,10 @@ class Head(Dense, name=""):
     def expect_classes(self, classes: Sequence[Label]) -> None:
         """Before any targets are observed, take in classes that the training rows may lack."""
 
+    def encoded_width(self, columns: int) -> int:
+        """How many columns `encode` makes of so many target columns."""
+        return columns
+
     def output_names(self) -> Sequence[str]:
         """Names for the columns of `predict`, where those are not the targets."""
         return []

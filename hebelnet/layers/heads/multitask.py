@@ -116,7 +116,8 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         if unused := y.keys() - {name for columns in self.tasks for name in columns}:
             raise InputError(f"no head takes the target {listing(sorted(unused))}")
         parts = self._targets(y)
-        self.target_widths = [sum(int(np.prod(v.shape[1:])) for v in p.values()) for p in parts]
+        given = [sum(int(np.prod(v.shape[1:])) for v in part.values()) for part in parts]
+        self.target_widths = [h.encoded_width(n) for h, n in zip(self.heads, given, strict=True)]
         for name, head, part in zip(self.names, self.heads, parts, strict=True):
             with _in_task(name):
                 head.observe(part)

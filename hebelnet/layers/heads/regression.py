@@ -26,6 +26,7 @@ from hebelnet.layers.heads.device_targets import LARGEST, DeviceEncoder, as_row,
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.layers.heads.targets import Targets, as_matrix, as_numbers, is_vector, require_columns
 from hebelnet.losses import Loss
+from hebelnet.losses.base import in_use
 from hebelnet.losses.masking import known_cells, over_known_cells
 from hebelnet.losses.regression import LossName, named_loss
 
@@ -258,6 +259,9 @@ class LinearRegressionLayer(OutputLayer, name="regression"):
     def least_value(self) -> float:
         return 0.0 if self.cell_loss.log_link else -np.inf
 
+    def encoded_width(self, columns: int) -> int:
+        return len(self.cell_loss.estimated_quantiles) or columns
+
     def output_names(self) -> Sequence[str]:
         return [f"{q:g}" for q in self.cell_loss.estimated_quantiles]
 
@@ -307,4 +311,4 @@ def _checked_loss(given: Any, constant: Any) -> Loss:
         )
         raise SettingError(f"loss must be one of {', '.join(known)}, not {given!r}{hint}", "loss")
     require_differentiable("loss", f"{type(loss).__name__}.value", loss.value, 3, 3)
-    return loss
+    return in_use(loss)
