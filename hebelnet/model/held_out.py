@@ -43,10 +43,10 @@ def learn_from_validation(
 def learn_from_out_of_fold(model: NeuralNet, scored: Scored) -> None:
     """`scored` is in the terms of the model's own output layer and preprocessing."""
     _tune(model, scored)
-    model.intervals = out_of_fold_intervals(model, scored) if gets_intervals(model) else None
+    model.intervals = _out_of_fold_intervals(model, scored) if gets_intervals(model) else None
 
 
-def out_of_fold_intervals(model: NeuralNet, scored: Scored) -> Intervals:
+def _out_of_fold_intervals(model: NeuralNet, scored: Scored) -> Intervals:
     if len(scored.z) > MOST_ROWS:
         chosen = np.random.default_rng(0).permutation(len(scored.z)) < MOST_ROWS
         data = replace(scored.data, provider=Subset(scored.data.provider, chosen))

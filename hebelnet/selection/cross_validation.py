@@ -1,5 +1,6 @@
 """K-fold cross-validation."""
 
+import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,8 @@ from hebelnet.core.errors import is_number, require_count
 from hebelnet.data import Provider
 from hebelnet.data.split import Split
 from hebelnet.layers.heads.output import OutputLayer
+from hebelnet.model import held_out
 from hebelnet.model.ensemble import Ensemble
-from hebelnet.model.held_out import gets_intervals, out_of_fold_intervals
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.optimizers import Optimizer
 from hebelnet.selection.cluster import workers_at
@@ -41,10 +42,11 @@ class CrossValidation:
         ]
         self._outputs = [outcome.outputs for outcome in outcomes]
         self.mean, self.std = summary(self.scores)
-        self._intervals = None  # now, so that the result need not hold on to the rows
-        if gets_intervals(whole := self.ensemble):
+        whole = self._joined()  # now, so that the result need not hold on to the rows
+        if held_out.gets_intervals(whole) or held_out.needs_tuning(whole):
             z = common_outputs(self.models, self._outputs, folds, whole.head)
-            self._intervals = out_of_fold_intervals(whole, with_targets(whole, folds, z))
+            held_out.learn_from_out_of_fold(whole, with_targets(whole, folds, z))
+        self._learned = held_out.learned(whole)
 
     @property
     def predictions(self) -> Any:
@@ -57,10 +59,14 @@ class CrossValidation:
 
     @property
     def ensemble(self) -> Ensemble:
-        """All the folds' models as one."""
-        whole = Ensemble([member for model in self.models for member in members_of(model)])
-        whole.intervals = self._intervals
+        """All the folds' models as one, with its intervals and threshold from all their rows."""
+        held_out.adopt(whole := self._joined(), *self._learned)
         return whole
+
+    def _joined(self) -> Ensemble:
+        """Of copies if a threshold is to be tuned, since each fold's model keeps its own."""
+        members = [member for model in self.models for member in members_of(model)]
+        return Ensemble(copy.deepcopy(members) if held_out.needs_tuning(members[0]) else members)
 
     def out_of_fold(self, decode: Callable[[OutputLayer, Any], Any]) -> Any:
         """`decode(head, z)` of each fold's held-out outputs z, in the order of the rows."""

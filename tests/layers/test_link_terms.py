@@ -176,3 +176,12 @@ def test_the_kernels_of_the_terms_and_of_three_losses_compile(monkeypatch, preci
             gpu, monkeypatch, layers, 1 + np.arange(8), AdamW(), precision, preprocessing=encoder
         )
     compile_all(gpu)
+
+
+def test_the_offset_cannot_be_the_weights_too():
+    x = {"age": np.arange(20.0), "years": np.linspace(1, 2, 20)}
+    model = hn.NeuralNet(
+        [LinearRegressionLayer("poisson")], preprocessing=Preprocessing(offset="years")
+    )
+    with pytest.raises(hn.InputError, match="not dropped, a target, the weights"):
+        model.build(DataProvider(x, np.arange(20) % 3, weights="years"))

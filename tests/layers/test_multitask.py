@@ -127,3 +127,11 @@ def test_a_trainer_takes_the_caller_s_gradient_for_several_heads(device):
     expected = before - 0.1 * x.T @ df_z[:, 2:]
     trainer.step(x, gradient=df_z)
     np.testing.assert_allclose(head_weights(model, 1)["weights"], expected, atol=1e-4)
+
+
+def test_a_task_with_no_known_target_has_no_loss():
+    model = hn.NeuralNet([MultitaskTopLayer([SoftmaxLayer(), LinearRegressionLayer()])])
+    model.build(DataProvider(X, {"kind": Y, "amount": X[:, 0]}))
+    scores = model.evaluate(X, {"kind": Y, "amount": X[:, 0] * np.nan})
+    assert scores["amount.loss"] is None
+    assert scores["loss"] == pytest.approx(scores["kind.loss"] * model.layers[-1].task_weights[0])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import f1_score
 
 import hebelnet as hn
 from hebelnet.data import DataProvider, Preprocessing, hold_out
@@ -151,3 +152,14 @@ def test_a_fold_that_diverges_is_named():
     model = hn.NeuralNet([LinearRegressionLayer()])
     with pytest.raises(hn.DivergedError, match="in fold 0: training diverged"):
         hn.cross_validate(model, DataProvider(x, x[:, 0], 4), SGD(1e6), folds=2, **QUICK)
+
+
+def test_the_ensemble_s_threshold_is_tuned_on_all_out_of_fold_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2))
+    y, model = x[:, 0] + rng.normal(size=400) > 1, hn.NeuralNet([SoftmaxLayer(threshold="f1")])
+    result = hn.cross_validate(model, DataProvider(x, y, 40), SGD(0.3), 3, **QUICK)
+    p = result.probabilities[:, 1]
+    best = max(f1_score(y, p >= cutoff) for cutoff in p)
+    assert f1_score(y, p > result.ensemble.layers[-1].cutoff) == pytest.approx(best)
+    assert len({model.layers[-1].cutoff for model in result.models}) == 5

@@ -161,9 +161,11 @@ def fit_bypass(
             require(ok, key, name, f"a number below {sample.shape[1]}, as x has no names")
             return int(name)
         (found,) = table.table(first).source.named_by(key, [name])
+        expected = "an input with values: not dropped, a target, the weights or the group"
+        require(found in table.types, key, name, expected)
         advice = remedy("numbers", "give it the type number under columns")
         expected = f"an input column of numbers (for truth values or ordered codes, {advice})"
-        require(table.types.get(found) == "number", key, name, expected)
+        require(table.types[found] == "number", key, name, expected)
         return table.places[found]
 
     first = read_rows(data, 0, 1).x

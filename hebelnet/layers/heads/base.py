@@ -149,10 +149,13 @@ class Head(Dense, name=""):
         """The columns of z that raise the prediction: for an `offset`, or else for `monotone`."""
         if offset:
             raise SettingError(
-                "offset needs a regression with a log link: poisson, tweedie or gamma", "offset"
+                "offset needs a single regression layer with a log link: poisson, tweedie or gamma",
+                "offset",
             )
         raise SettingError(
-            "monotone needs one target, which is a number or has two classes", "monotone"
+            "monotone needs a single built-in output layer for one target, which is a number or "
+            "has two classes",
+            "monotone",
         )
 
     def point_estimates(self, z: Array) -> Array:

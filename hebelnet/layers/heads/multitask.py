@@ -202,7 +202,7 @@ class MultitaskTopLayer(OutputLayer, name="multitask"):
         measures: Measures = {}
         for task, (head, z_i, t_i) in zip(self.names, self._parts(z, targets), strict=True):
             known = w[:, None] * ~np.isnan(t_i).all(axis=1, keepdims=True)
-            measures[f"{task}.loss"] = functools.partial(head.mean_loss, z_i, t_i, known)
+            measures[f"{task}.loss"] = functools.partial(_task_loss, head, z_i, t_i, known)
             of_task = head.measures(z_i, t_i, w, top_k)
             measures |= {f"{task}.{name}": measure for name, measure in of_task.items()}
         return measures
@@ -264,3 +264,7 @@ def _in_task(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"task {name!r}: {error}") from error
+
+
+def _task_loss(head: OutputLayer, z: np.ndarray, t: np.ndarray, w: np.ndarray) -> float | None:
+    return head.mean_loss(z, t, w) if w.any() else None

@@ -103,7 +103,9 @@ class Explaining(ABC):
         self, inputs: list[np.ndarray], z: np.ndarray, coverage: float
     ) -> dict[str, np.ndarray]:
         if not regression_tasks(self.head, self.target_names):
-            raise InputError("intervals are for a regression; for classes, use predict_proba")
+            raise InputError(
+                "intervals are for a LinearRegressionLayer; for classes, use predict_proba"
+            )
         if self.intervals is None or self.intervals["steps"] != self.steps_trained:
             cause = (
                 "has been trained further since it last saw"

@@ -47,7 +47,8 @@ def _scaling(p: Preprocessing, torch: Any) -> Modules:
     scaler = p.scaler
     lacks = {
         "sequences": p.steps,
-        "categories or dates": p.table and set(p.table.types.values()) != {"number"},
+        "free text": p.table and p.table.words,
+        "categories, ids or dates": p.table and set(p.table.types.values()) != {"number"},
         "the robust scaling's clip": scaler and scaler.clip,
         "flags of gaps, or second copies of heavy tails": scaler
         and scaler.width > len(scaler.gain),
@@ -55,9 +56,8 @@ def _scaling(p: Preprocessing, torch: Any) -> Modules:
         "an offset or monotone constraints": p.bypass,
     }
     if found := [name for name, present in lacks.items() if present]:
-        raise InputError(
-            f"the preprocessing has {found[0]}, which torch.nn lacks; export it as ONNX"
-        )
+        advice = "" if found[0] in ("sequences", "free text") else "; export it as ONNX"
+        raise InputError(f"the preprocessing has {found[0]}, which torch.nn lacks{advice}")
     if scaler:
         yield _diagonal(scaler.gain, -scaler.center * scaler.gain, torch)
 
