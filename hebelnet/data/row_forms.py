@@ -17,27 +17,27 @@ class UnnamedColumns(dict[int, np.ndarray]):
 
 def as_cells(x: Any) -> Any:
     """Nested lists as an array, in which numbers among texts stay numbers. Else x as it is."""
-    if not isinstance(x, list | tuple):
-        return x
-    try:
-        array = np.asarray(x)
-    except (ValueError, TypeError):  # whoever needs an array of it will say what is wrong
+    if (array := _array_of_lists(x)) is None:
         return x
     return np.array(x, object) if array.dtype.kind == "U" else array
 
 
 def keeping_gaps(y: Any) -> Any:
     """A list of texts with NaN among them as an array; NumPy's own would have the text "nan"."""
-    if not isinstance(y, list | tuple):
+    if (array := _array_of_lists(y)) is None:
         return y
-    try:
-        texts = np.asarray(y)
-    except (ValueError, TypeError):  # whoever needs an array of it will say what is wrong
-        return y
-    if texts.dtype.kind not in "US":
-        return texts
+    if array.dtype.kind not in "US":
+        return array
     cells = np.array(y, object)
-    return np.where(gaps, cells, texts) if (gaps := cells != cells).any() else texts
+    return np.where(gaps, cells, array) if (gaps := cells != cells).any() else array
+
+
+def _array_of_lists(x: Any) -> np.ndarray | None:
+    """None for anything else, and for lists of which NumPy makes no array."""
+    try:
+        return np.asarray(x) if isinstance(x, list | tuple) else None
+    except (ValueError, TypeError):  # whoever needs an array of it will say what is wrong
+        return None
 
 
 def as_rows(x: Any) -> Any:

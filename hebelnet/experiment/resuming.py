@@ -21,7 +21,7 @@ WITHOUT_EFFECT = {
     *(f"training.{key}" for key in ("device", "engine", "progress", "tensorboard")),
 }
 FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "training.precision"}
-ROWS = re.compile(r"data\.(train|validation|test)(\.\d)?")
+FILES = re.compile(r"init|data\.(train|validation|test)(\.\d)?")
 
 
 def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
@@ -53,11 +53,8 @@ def require_same_run(folder: Path, config: Config, splits: Splits) -> None:
     searched = (folder / "trials.json").exists()  # which has no checksum to tell other rows by
     free = WITHOUT_EFFECT if searched else FREE_ON_RESUME
     for key, then, now in _differences(plain(resolve(raw)), plain(config), ""):
-        # Only a portfolio would start some of its nets from `init` and take up others.
-        may_move = not searched and (
-            ROWS.fullmatch(key) or (key == "init" and not config.portfolio)
-        )
-        if key not in free and not (may_move and _has_moved(then, now)):
+        has_moved = not searched and FILES.fullmatch(key) and _has_moved(then, now)
+        if key not in free and not has_moved:
             raise InputError(
                 f"cannot resume {folder}: {key} was {_brief(then)} and is now {_brief(now)}; set "
                 "it back, or begin a new run without --resume"

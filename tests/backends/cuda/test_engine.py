@@ -205,8 +205,8 @@ def test_a_model_too_large_for_the_card_is_refused():
         hn.train(model, rows(1 << 19, 1, 1 << 19), SGD(), device="cuda")
 
 
-@pytest.mark.parametrize("size", [1, 3])
-def test_recordings_whose_kernels_are_missing_give_the_same_run(size, monkeypatch):
+@pytest.mark.parametrize(("size", "average"), [(1, None), (1, 0.9), (3, 0.9)])
+def test_recordings_whose_kernels_are_missing_give_the_same_run(size, average, monkeypatch):
     def table_run():
         layers = [HiddenLayer(40, "tanh", 0.2), SoftmaxLayer()]
         model, data = (
@@ -214,7 +214,7 @@ def test_recordings_whose_kernels_are_missing_give_the_same_run(size, monkeypatc
             rows(700, 9, 16),
         )
         model = model if size == 1 else hn.Ensemble(model, size)
-        hn.train(model, data, AdamW(), 2, validation=data, average=0.9, device="cuda")
+        hn.train(model, data, AdamW(), 2, validation=data, average=average, device="cuda")
         return weights_of(model), model.predict_proba(np.ones((3, 9)), device="cuda")
 
     table_run()
