@@ -34,9 +34,12 @@ class EpochRunner:
         is_small = column_bytes * feed.x.shape[2] < LARGE_BATCH_BYTES
         self.gathers_ahead = is_small and not feed.batch_entries
         fitting = GRAPH_BYTES // (column_bytes * (feed.x.shape[2] if self.gathers_ahead else 1))
-        self.graph_steps = min(MAX_GRAPH_STEPS, interval, max(1, fitting))
+        room, longest = min(interval, max(1, fitting)), max(feed.span_lengths())
+        # Each length of graph is traced anew, which takes longer than a short epoch does.
+        is_one_graph = MAX_GRAPH_STEPS < longest <= min(room, 2 * MAX_GRAPH_STEPS)
+        self.graph_steps = longest if is_one_graph else min(MAX_GRAPH_STEPS, room)
         self.sync_interval = interval - interval % self.graph_steps
-        length = min(self.sync_interval, max(feed.span_lengths()))
+        length = min(self.sync_interval, longest)
         self.tables = StepTables(step, feed, seeds, epochs, length)
         self.window = ops.array(np.zeros((1, self.graph_steps, 1)))  # the steps of the next graph
         shape = 2 * size, feed.batch_size, len(step.head.task_weights)  # losses, then weights
@@ -45,8 +48,8 @@ class EpochRunner:
         self.totals = ops.record(lambda: ops.sum_rows(self.sums))
         self.graphs: dict[int, Callable[[], object]] = {}
         for steps in feed.span_lengths():
-            for n in {min(steps, self.graph_steps), steps % self.graph_steps} - {0, *self.graphs}:
-                self.graphs[n] = ops.record(functools.partial(self._steps, n))
+            for n in {min(steps, self.graph_steps), steps % self.graph_steps} - {0}:
+                self._graph(n)
         if ops.reason:
             log.info("engine: %s (%s)", ops.engine, ops.reason)
 
@@ -59,10 +62,16 @@ class EpochRunner:
         self.tables.send(epoch, span, step, active)
         self.rewind()
         for done in range(0, n_steps, self.graph_steps):
-            self.graphs[min(self.graph_steps, n_steps - done)]()
+            self._graph(min(self.graph_steps, n_steps - done))()
         self.tables.prepare(epoch, step + n_steps)  # while the device is busy
         sums = self.ops.to_host(self.totals()).astype(float)
         return n_steps, self.step.ranks.sum_on_host(sums.reshape(2, self.step.stack.size, -1))
+
+    def _graph(self, n_steps: int) -> Callable[[], object]:
+        """A run that another device began may resume at any step, and so needs any length."""
+        if n_steps not in self.graphs:
+            self.graphs[n_steps] = self.ops.record(functools.partial(self._steps, n_steps))
+        return self.graphs[n_steps]
 
     def _rewind(self) -> None:
         self.ops.map(identity, ColumnIndex(self.graph_steps), out=[self.window.mT])

@@ -116,6 +116,20 @@ def test_a_run_interrupted_again_and_again_within_epochs(
     assert_same_run(tmp_path, resumed, whole)
 
 
+def test_a_run_resumes_within_an_epoch_where_graphs_have_other_lengths(
+    tmp_path, monkeypatch, device
+):
+    whole = run(tmp_path / "whole", device=device)
+    with monkeypatch.context() as slow_device:
+        slow_device.setattr(epoch_runner, "MAX_SYNC_INTERVAL", 1)
+        slow_device.setattr(Progress, "update", lambda *_: ctrl_c())
+        with pytest.raises(Interrupted, match="after 0 epochs"):
+            run(tmp_path / "cut", device=device)
+    model, history = run(tmp_path / "cut", resume=True, device=device)
+    assert_same_weights(model, whole[0])
+    assert history["train_loss"] == pytest.approx(whole[1]["train_loss"])
+
+
 def test_the_model_gets_the_weights_that_the_optimizer_keeps_not_those_it_trains():
     model, history = run(None, Averaged(0.3), restore_best=False)
     plain = run(None, SGD(0.3), restore_best=False)[1]
