@@ -102,7 +102,7 @@ class Job(NamedTuple):
 
 @dataclass
 class Outcome:
-    """A fit's scores on its held-out rows, or else its `error`. With neither, it was not begun."""
+    """A fit's `scores` or `outputs` on its held-out rows, or its `error`; none if not begun."""
 
     scores: dict[str, Any] | None = None
     error: Exception | None = None

@@ -135,7 +135,9 @@ def _train(job: Job, folds: Sequence[Fold]) -> list[Outcome]:
         )
     )
     held_out = [folds[fit.fold].parts.held_out for fit in job.fits]
-    results = held_out_scores(members_by_fit, held_out, job.options["device"], job.only)
+    results: Sequence[tuple[Any, Any]] = [(None, None)] * len(job.fits)
+    if not (followers and all(follower.has_all_rows for follower in followers.values())):
+        results = held_out_scores(members_by_fit, held_out, job.options["device"], job.only)
     outcomes = []
     for i, (fit, members, (scores, outputs)) in enumerate(
         zip(job.fits, members_by_fit, results, strict=True)

@@ -28,12 +28,11 @@ class Validated(NamedTuple):
     row_weights: np.ndarray
     losses: np.ndarray | None
 
-    def loss(self, rows: Any = slice(None)) -> float:
-        """The mean over some of the rows."""
-        weights = self.weights[rows]
+    def loss(self) -> float:
+        weights = self.weights
         if self.losses is None or not np.isfinite(self.losses).all():  # float64 may still hold them
-            return self.head.mean_loss(self.z[rows].astype(float), self.targets[rows], weights)
-        sums, totals = np.einsum("rt,rt->t", weights, self.losses[rows]), weights.sum(axis=0)
+            return self.head.mean_loss(self.z.astype(float), self.targets, weights)
+        sums, totals = np.einsum("rt,rt->t", weights, self.losses), weights.sum(axis=0)
         return float(sums / np.where(totals > 0, totals, 1) @ self.head.task_weights)
 
 

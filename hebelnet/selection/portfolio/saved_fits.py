@@ -1,7 +1,6 @@
 """The finished fits of a portfolio, each in a file, from which a killed run goes on."""
 
 import zlib
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ class SavedFits:
             "rows": self._rows(key),
             "scores": outcome.scores,
             "outputs": outcome.outputs,
-            "history": asdict(outcome.histories[0]),
+            "history": vars(outcome.histories[0]),
         }
         tree = {"model": outcome.model.state(), "fit": fit}
         self.folder.mkdir(exist_ok=True)
