@@ -146,3 +146,26 @@ def test_so_is_a_layer_or_a_scaling(layer, scale, message):
     model.build(DataProvider(X, X[:, 0] > 0))
     with pytest.raises(InputError, match=message):
         hn.to_torch(model)
+
+
+def test_a_hook_is_refused_since_it_may_hold_the_true_weight():
+    hooked = nn.Sequential(nn.Linear(4, 3), nn.Sequential(nn.utils.spectral_norm(nn.Linear(3, 2))))
+    with pytest.raises(InputError, match=r"module 1\.0, .* a hook computes its weights"):
+        hn.from_torch(hooked)
+
+
+def test_a_head_keeps_its_settings_or_is_refused():
+    sequential = nn.Sequential(nn.Linear(4, 2))
+    assert hn.from_torch(sequential, SoftmaxLayer(frozen=True)).head.weights.frozen
+    gamma = hn.from_torch(sequential, LinearRegressionLayer("gamma"))
+    np.testing.assert_allclose(gamma.predict(X), np.exp(outputs(sequential)), 1e-5)
+    several = layers.MultitaskTopLayer([SoftmaxLayer(), LinearRegressionLayer()])
+    for head in SoftmaxLayer(class_weights="balanced"), several:
+        with pytest.raises(InputError, match="must learn from targets"):
+            hn.from_torch(sequential, head)
+
+
+def test_a_tensor_may_be_assigned_to_a_parameter():
+    model = hn.from_torch(nn.Sequential(nn.Linear(4, 1, bias=False)))
+    model.head.weights.value = torch.ones(4, 1, requires_grad=True)
+    np.testing.assert_allclose(model.predict(X).ravel(), X.sum(axis=1), atol=1e-5)

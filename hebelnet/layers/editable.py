@@ -1,5 +1,7 @@
 """Changing a layer after it was made: `layer.frozen = True`, `layer.dropout = 0.2`."""
 
+import inspect
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -8,6 +10,7 @@ import numpy as np
 
 from hebelnet.core.edits import Constructed, note_edit
 from hebelnet.core.errors import SettingError, require_flag
+from hebelnet.core.fingerprint import fingerprint
 from hebelnet.core.registry import is_built_in
 from hebelnet.layers.parameter import Parameter
 
@@ -22,12 +25,13 @@ SHAPELESS = (
     *PARAMETER_OPTIONS,
 )
 """Besides a layer's `settings`, the arguments that may still change once it has weights."""
+log = logging.getLogger("hebelnet")
 
 
 class Editable(Constructed, name=""):
     """The part of a layer that makes an assignment take effect and be saved, or else refuses it.
 
-    That holds for `frozen` on any layer, and for each argument of a built-in one.
+    That holds for `frozen`, and for each argument that a layer keeps under its own name.
     """
 
     settings: ClassVar[tuple[str, ...]]
@@ -81,6 +85,9 @@ class Editable(Constructed, name=""):
             self._change_argument(key, value)
             is_edit = True
         else:
+            # A user's layer may assign to itself for its own ends, as it will again when loaded.
+            if is_edit and not _is_called_by(self, inspect.currentframe()):
+                self._follow_attribute(key, value)
             super().__setattr__(key, value)
         if is_edit:
             note_edit()
@@ -110,6 +117,15 @@ class Editable(Constructed, name=""):
         for parameter in self._learned().values() if self._freeze is not None else ():
             parameter.frozen = bool(self._freeze)
 
+    def _follow_attribute(self, key: str, value: Any) -> None:
+        if (old := fingerprint(vars(self)[key])) == fingerprint(value):
+            return
+        if old == fingerprint(self.arguments().get(key)):
+            self.replace_argument(key, value)
+        elif not isinstance(value, Parameter):
+            message = "%s.%s differs from its argument, so no copy or file gets the new value"
+            log.warning(message, type(self).__name__, key)
+
     def _change_argument(self, key: str, value: Any) -> None:
         built = bool(self.parameters())
         if built and key not in (*self.settings, *SHAPELESS):
@@ -126,3 +142,9 @@ class Editable(Constructed, name=""):
                 parameter.rate_multiplier = np.broadcast_to(value, 2).tolist()[not is_matrix]
             elif name in ("weights", "gain") if key == "decay_multiplier" else is_matrix:
                 setattr(parameter, key, value)
+
+
+def _is_called_by(layer: Editable, frame: Any) -> bool:
+    """Whether the frame's caller is a method of the layer."""
+    caller = inspect.getargvalues(frame.f_back)
+    return bool(caller.args) and caller.locals.get(caller.args[0]) is layer

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hebelnet.backends import Array
+from hebelnet.backends.arrays import as_host_array
 from hebelnet.core.errors import (
     InputError,
     require_choice,
@@ -50,6 +51,8 @@ class Parameter:
             whole = isinstance(given, np.ndarray) and given.dtype.kind in "biu"
             if whole or isinstance(given, int | float | list | tuple | np.generic):
                 given = np.asarray(given, np.float32)
+            elif hasattr(given, "__array__") and not hasattr(given, "__array_function__"):
+                given = as_host_array(given).astype(np.float32)  # such as PyTorch's
         elif key == "frozen":
             require_flag(key, given)
         elif key != "max_norm":

@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 import numpy as np
 
 from hebelnet.backends import Array, Ops
+from hebelnet.backends.trace import trace
 from hebelnet.core.edits import Reassignable
 from hebelnet.core.errors import require_positive
+from hebelnet.core.fingerprint import fingerprint
+from hebelnet.core.registry import is_built_in
 from hebelnet.schedules import Clock, Schedule, require_setting, values_at
 
 State = Sequence[Array]
@@ -78,4 +82,19 @@ class Optimizer(Reassignable, ABC, name=""):
 
     def form(self) -> Hashable:
         """Optimizers of equal form differ only in their coefficients, so they can share a stack."""
-        return type(self), self.slots
+        return type(self), self.slots, is_built_in(self) or self._formulas()
+
+    def _formulas(self) -> Hashable:
+        """A user's rule may read its settings, which are then constants of its trace."""
+
+        def formulas(w: Array, g: Array, *rest: Array) -> list[Array]:
+            c, state = dict(zip(names, rest, strict=False)), rest[len(names) :]
+            new_w, new_state = self.rule(w, g, state, c)
+            return [new_w, *new_state, self.model_weight(w, state)]
+
+        if type(self).matrix_rule is Optimizer.matrix_rule:
+            with suppress(Exception):  # NumPy may still run it, and else says what is wrong
+                names = list(self.coefficients(Clock(np.zeros(1, int), 1, 1)))
+                shapes = [(1, 1, 1)] * (2 + len(names) + len(self.slots))
+                return fingerprint([names, *trace(formulas, shapes, "rule")])
+        return fingerprint(vars(self) | {"_call": 0, "learning_rate": 0, "weight_decay": 0})

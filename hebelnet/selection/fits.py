@@ -23,6 +23,7 @@ from hebelnet.training import History
 from hebelnet.training.train import Options
 
 Key = tuple[int, int]  # candidate, fold
+WITHOUT_EFFECT = "device", "engine", "progress"  # of the options of `train`
 
 
 class Candidate:

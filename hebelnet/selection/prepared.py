@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,8 @@ from hebelnet.core.notices import quiet
 from hebelnet.data import DataProvider, Preprocessing, Provider
 from hebelnet.data.provider import each_block, read_rows
 from hebelnet.data.subset import weighted_rows
+from hebelnet.layers.heads.targets import as_matrix
+from hebelnet.training.checkpointing.resume_checks import checksums
 
 
 class Parts(NamedTuple):
@@ -66,6 +69,15 @@ class Fold:
     @property
     def bytes(self) -> int:
         return _size(self.parts, self.preprocessing)
+
+    def checksums(self) -> list[float]:
+        """Of the held-out rows, to tell whether a resumed run has the same."""
+        sums = np.zeros(6)
+        for rows in each_block(self.parts.held_out):
+            if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
+                y = np.reshape([zlib.crc32(str(label).encode()) for label in y.flat], y.shape)
+            sums += checksums((rows.x, y, rows.weights), rows.start)
+        return [len(self.parts.held_out), *sums.tolist()]
 
 
 def prepare(

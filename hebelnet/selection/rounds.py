@@ -13,6 +13,7 @@ from hebelnet.selection.cross_validation import summary
 from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
 from hebelnet.selection.space import Sampler, propose
 from hebelnet.selection.trials import Trial, Trials
+from hebelnet.training.checkpointing.resume_checks import same_rows
 
 log = logging.getLogger("hebelnet")
 
@@ -43,6 +44,10 @@ def run_trials(
 ) -> list[Trial]:
     """Run the trials and return them, best first. Those left pending by a kill run first."""
     errors: list[Exception] = []
+    if record.rows:
+        number, sums = record.rows
+        if not same_rows(sums, candidate(record.all[number].values).folds[0].checksums(), 1e-6):
+            raise InputError(f"cannot resume {record.folder}: it was begun with other rows")
 
     def finish(trial: Trial, outcomes: Sequence[Outcome]) -> None:
         if error := _record_scores(trial, outcomes, settings.metric):
@@ -65,6 +70,8 @@ def run_trials(
                 candidates[trial.number] = made = candidate(trial.values)
                 shown = made.options.get("progress", True) and sys.stderr.isatty()
                 made.options = made.options | {"progress": shown}
+                if record.folder and not record.rows:
+                    record.rows = trial.number, made.folds[0].checksums()
             except InputError as error:
                 finish(trial, [Outcome(error=error)])
         record.save()

@@ -12,7 +12,7 @@ from hebelnet.data import Provider
 from hebelnet.data.split import Split
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.selection.cluster import workers_at
-from hebelnet.selection.fits import Candidate, check_options
+from hebelnet.selection.fits import WITHOUT_EFFECT, Candidate, check_options
 from hebelnet.selection.folds import Folds
 from hebelnet.selection.rounds import SearchSettings, run_trials
 from hebelnet.selection.space import Sampler, Space, check_space
@@ -73,8 +73,8 @@ def search(
     folder = None if out is None else Path(out)
     if folder and not resume and any((folder / n).exists() for n in ("trials.json", "best.h5")):
         raise InputError(f"{out} already holds a run; resume it, or choose another folder")
-    setup = {"number of rows": fold_splits.sizes, "seed or split": [seed, split]}
-    setup |= {} if time is None else {"time": time}
+    setup = {"number of rows": fold_splits.sizes, "seed or split": [seed, split], "time": time}
+    setup["options"] = {k: v for k, v in options.items() if k not in (*WITHOUT_EFFECT, "callbacks")}
     record = Trials(space, settings.metric, folder, setup)
 
     def trial_setup(

@@ -1,6 +1,7 @@
 """The record of a search, which is also all that resuming it takes."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -13,6 +14,8 @@ from hebelnet.core.errors import InputError
 from hebelnet.core.files import latest, save_or_divert, write_or_divert
 from hebelnet.metrics import cost_sign
 from hebelnet.selection.space import Point, Space, values_at
+
+log = logging.getLogger("hebelnet")
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Trials:
         self.space, self.metric, self.folder = space, metric, folder
         self.setup = json.loads(_as_json({"metric": metric, "space": dict(space), **setup}))
         self.all: list[Trial] = []
+        self.rows: tuple[int, list[float]] | None = None  # a trial, and its first fold's checksums
         if folder and (folder / "trials.json").exists():
             self._read(latest(folder / "trials.json"))
 
@@ -57,7 +61,8 @@ class Trials:
 
     def save(self) -> None:
         if self.folder:
-            record = {"metric": self.metric, "setup": self.setup, "trials": [*map(vars, self.all)]}
+            record = {"metric": self.metric, "setup": self.setup, "rows": self.rows}
+            record["trials"] = [*map(vars, self.all)]
             write_or_divert(self.folder / "trials.json", _as_json(record).encode())
 
     def save_table(self) -> None:
@@ -76,7 +81,10 @@ class Trials:
     def _read(self, path: Path) -> None:
         try:
             record = json.loads(path.read_bytes())
-            changed = [key for key, value in self.setup.items() if record["setup"][key] != value]
+            then, self.rows = self.setup | record["setup"], record.get("rows")
+            changed = [key for key, value in self.setup.items() if then[key] != value]
+            if changed == ["options"]:
+                log.warning("the trials so far were trained with %s", then[changed.pop()])
             for saved in [] if changed else record["trials"]:
                 self.all.append(Trial(**saved | {"values": values_at(self.space, saved["point"])}))
         except (ValueError, LookupError, TypeError) as error:

@@ -98,7 +98,9 @@ def _run_to_end(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -
             if folder:
                 folder.save(run)
         finally:
-            run.pull(range(len(run.models)), best=run.finished and run.settings.restore_best)
+            run.pull(everyone := range(len(run.models)), best=run.finished and restore_best)
+            if not restore_best:
+                run.refit_biases(everyone, best=False)
         require_none_diverged(run.histories if as_one else ())
 
     def interrupted() -> bool:
@@ -111,7 +113,7 @@ def _run_to_end(run: Run, folder: RunFolder | None, shown: bool, as_one: bool) -
             history.stopped_early = bool(flag)
         return bool(number)
 
-    ranks = run.train_step.ranks
+    ranks, restore_best = run.train_step.ranks, run.settings.restore_best
     held = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
     with HeldSignals(*held) as signals, Progress(run.done, run.settings.epochs, shown) as progress:
         try:

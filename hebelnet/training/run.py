@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,10 @@ import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array
+from hebelnet.core import edits
 from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import DivergedError, InputError
+from hebelnet.core.fingerprint import fingerprint
 from hebelnet.core.remedies import remedy
 from hebelnet.model.encoded import EncodedData
 from hebelnet.model.inference.forward import ForwardPass
@@ -25,6 +27,7 @@ from hebelnet.training.epochs import EpochRunner
 from hebelnet.training.logging.history import Epoch, History, Row, call_back, improves
 from hebelnet.training.logging.progress import Progress
 from hebelnet.training.settings import TrainSettings
+from hebelnet.training.updater import compiled_part
 from hebelnet.training.validation import Validator
 
 log = logging.getLogger("hebelnet")
@@ -50,7 +53,9 @@ class Run:
         )
         self.train_step, self.ops, self.stack = runner.step, runner.ops, runner.step.stack
         self.limits, self.data, self.deadline = limits, data, Deadline()
-        self.corrections: dict[int, Corrections] = {}
+        self.rules = self._rules()
+        self.corrections: dict[bool, dict[int, Corrections]] = {}  # for the best weights, or not
+        self.before_cut: Callable[[Run], None] = lambda run: None  # an epoch is to end early
         self.steps_left_out = 0  # of an epoch that the deadline cut short
         self.steps_before = [model.steps_trained for model in models]
         self.in_sync = True
@@ -97,6 +102,8 @@ class Run:
         progress.update(self.done, self.epoch + 1, figures)
         late = self._is_late()
         self.steps_left_out = int(feed.steps_per_epoch.max()) - self.step if late else 0
+        if self.steps_left_out:
+            self.before_cut(self)
         rows = self._end_epoch(late) if late or self.step == feed.steps_per_epoch.max() else {}
         self.in_sync = True
         for history in self.histories:
@@ -128,16 +135,20 @@ class Run:
             )
         if with_best:
             self._pull_unless_diverged(self.best, with_best, best and self.finished)
-        # A run of one step is a plain update, from which a caller may read the gradient.
-        if best and self.finished and self.epoch * self.runner.feed.steps_per_epoch.max() > 1:
-            self._refit_biases([m for m in members if not self.histories[m].diverged])
+        if best:
+            self.refit_biases(members, best)
 
-    def _refit_biases(self, members: Sequence[int]) -> None:
-        if not self.corrections:
-            weights = self.best or self.train_step.updater.model_weights()
+    def refit_biases(self, members: Sequence[int], best: bool) -> None:
+        """At the run's end, for models that have just been given their best or last weights."""
+        # A run of one step is a plain update, from which a caller may read the gradient.
+        if not self.finished or self.epoch * self.runner.feed.steps_per_epoch.max() <= 1:
+            return
+        members = [m for m in members if not self.histories[m].diverged]
+        if (best := best and bool(self.best)) not in self.corrections:
+            weights = self.best if best else self.train_step.updater.model_weights()
             forward = ForwardPass(self.stack, self.data[0].preprocessing.width, self.ops, weights)
-            self.corrections = bias_corrections(forward, self.data, members)
-        for bias, shift in (pair for m in members for pair in self.corrections[m]):
+            self.corrections[best] = bias_corrections(forward, self.data, members)
+        for bias, shift in (pair for m in members for pair in self.corrections[best][m]):
             bias.value = (bias.value + shift).astype(bias.value.dtype)
 
     def _pull_unless_diverged(
@@ -215,7 +226,9 @@ class Run:
             self.ops.map(_choose, self.improved, w, self.best[name], out=[self.best[name]])
 
     def _call_back(self, rows: dict[int, Row]) -> None:
-        latest = self.validator.latest if self.validator else {}
+        if not self.settings.callbacks:
+            return
+        latest, before = self.validator.latest if self.validator else {}, self._optimizer_settings()
         for m, row in rows.items():
             fetch = functools.partial(self._fetch, m)
             epoch = Epoch(
@@ -223,6 +236,20 @@ class Run:
             )
             stop = call_back(self.settings.callbacks, epoch, self.models[m])
             self.histories[m].stopped_early |= stop
+        if self._optimizer_settings() != before:
+            self.runner.tables.ahead = {}
+            if (rules := self._rules()) != self.rules:
+                self.rules = rules
+                log.warning(
+                    "a callback has changed an optimizer's rule or clip_norm, or turned momentum "
+                    "or decay on or off; only rates that were in use already follow such a change"
+                )
+
+    def _optimizer_settings(self) -> object:
+        return edits.latest, [fingerprint(vars(each)) for each in self.train_step.optimizers]
+
+    def _rules(self) -> list[Hashable]:
+        return list(map(compiled_part, self.train_step.optimizers))
 
     def _fetch(self, member: int) -> NeuralNet:
         self.pull([member])

@@ -1,7 +1,7 @@
 """From gradients to new weights: clipping, penalties, decay, the rule, max-norm and averaging."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,11 @@ from hebelnet.training.distributed.ranks import ALONE, Ranks
 SHARE_OF_AVERAGE = "share of the average"
 
 
+def compiled_part(optimizer: Optimizer) -> Hashable:
+    """What an `Updater` has built in. Coefficients reach the device as numbers, and may change."""
+    return optimizer.form(), optimizer.clip_norm, not is_off(optimizer.weight_decay)
+
+
 class Updater:
     """Holds the optimizer's state for a stack, whose members have one optimizer each."""
 
@@ -29,7 +34,10 @@ class Updater:
         average: float | None = None,
     ) -> None:
         if len({optimizer.form() for optimizer in optimizers}) > 1:
-            raise InputError("models trained together need one kind of optimizer")
+            raise InputError(
+                "models trained together need one kind of optimizer, whose rules differ only in "
+                "their coefficients"
+            )
         self.stack, self.ops, self.optimizer = stack, stack.ops, optimizers[0]
         self.ranks, self.average = ranks, average
         self.decays = any(not is_off(optimizer.weight_decay) for optimizer in optimizers)

@@ -125,3 +125,32 @@ def test_a_bad_value_is_refused_and_changes_nothing(key, value):
     with pytest.raises(hn.InputError, match=key):
         setattr(layer, key, value)
     assert layer.arguments() == HiddenLayer(3).arguments()
+
+
+class Times(L.Layer, name="edited_times"):
+    def __init__(self, factor=1.0, percent=100.0, width=None):
+        self.factor, self.percent, self.width = factor, percent, width
+        self.percent /= 100
+
+    def build(self, n_in):
+        self.width = self.width or n_in
+        return n_in
+
+    def feed_forward(self, x, ctx):
+        return x * self.factor * self.percent, None
+
+    def backprop(self, df_output, cache, ctx):
+        return df_output * self.factor * self.percent, {}
+
+
+def test_an_edit_of_a_users_layer_is_saved_or_warned_of(tmp_path, caplog):
+    model = built([layer := Times(), SoftmaxLayer()], X, Y)
+    layer.factor = 3.0
+    assert layer.arguments() == {"factor": 3.0, "percent": 100.0, "width": None}
+    model.save(tmp_path / "model.h5")
+    np.testing.assert_array_equal(
+        hn.load(tmp_path / "model.h5").predict_proba(X), model.predict_proba(X)
+    )
+    assert not caplog.text
+    layer.percent = 0.5
+    assert "Times.percent differs from its argument" in caplog.text

@@ -7,7 +7,7 @@ import pytest
 import hebelnet as hn
 from hebelnet.data import DataProvider, Preprocessing
 from hebelnet.layers import HiddenLayer, SoftmaxLayer
-from hebelnet.optimizers import SGD
+from hebelnet.optimizers import SGD, Optimizer
 from hebelnet.selection import stacks
 from hebelnet.selection.space import propose
 from tests.toys import assert_same_weights, blobs
@@ -178,3 +178,33 @@ def test_the_sampler_learns_and_never_repeats():
 def test_refusals(call, words):
     with pytest.raises(hn.InputError, match=words):
         call()
+
+
+def test_a_search_is_not_resumed_on_other_rows_and_tells_of_other_options(tmp_path, caplog):
+    options, (x, y) = QUICK | {"out": tmp_path, "resume": True}, blobs(60)
+    hn.search(make, DATA, SPACE, 2, **options)
+    with pytest.raises(hn.InputError, match="begun with other rows"):
+        hn.search(make, DataProvider(x[:, ::-1], y, 16), SPACE, 3, **options)
+    hn.search(make, DATA, SPACE, 3, **options | {"epochs": 3})
+    assert "the trials so far were trained with {'epochs': 2" in caplog.text
+
+
+class Softened(Optimizer, name=""):
+    def __init__(self, learning_rate, eps):
+        super().__init__(learning_rate)
+        self.eps = eps
+
+    def rule(self, w, g, state, c):
+        return w - c["rate"] * g / (abs(g) + self.eps), ()
+
+
+def test_trials_share_a_stack_only_if_their_own_rules_agree(stack_sizes):
+    def softened(values):
+        return make({})[0], Softened(values["rate"], values["eps"])
+
+    space = {"rate": [0.01, 0.02], "eps": [1e-3, 1.0]}
+    result = hn.search(softened, DATA, space, 4, **QUICK)
+    assert stack_sizes == [2, 2]
+    assert len({trial.score for trial in result.trials}) == 4
+    with pytest.raises(hn.InputError, match="one kind of optimizer"):
+        hn.train([make({})[0], make({})[0]], DATA, [Softened(0.1, 1), Softened(0.1, 2)], **QUICK)

@@ -3,9 +3,11 @@ import signal
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import hebelnet as hn
 from hebelnet.data import DataProvider, Preprocessing
+from hebelnet.layers import SoftmaxLayer
 from hebelnet.optimizers import SGD, AdamW, Cosine, Optimizer, PiecewiseLinear
 from hebelnet.training import epochs as epoch_runner
 from hebelnet.training.checkpointing import folder
@@ -262,3 +264,34 @@ def test_a_number_may_be_spelt_another_way_on_resuming(tmp_path):
     data = DataProvider(*blobs(), 8)
     train(classifier(max_norm=2), data, epochs=1, out=tmp_path)
     assert len(train(classifier(max_norm=2.0), data, epochs=2, out=tmp_path, resume=True)) == 2
+
+
+def test_a_resumed_run_finishes_the_epoch_that_the_time_limit_cut(tmp_path, monkeypatch, device):
+    monkeypatch.setattr(epoch_runner, "MAX_SYNC_INTERVAL", 2)
+    model, history = run(tmp_path / "cut", time_limit=0, device=device)
+    assert (model.steps_trained, history.out_of_time) == (2, True)
+    assert_same_weights(hn.load(tmp_path / "cut/best.h5"), model)
+    resumed = run(tmp_path / "cut", resume=True, device=device)
+    assert not resumed[1].out_of_time
+    assert_same_run(tmp_path, resumed, run(tmp_path / "whole", device=device))
+
+
+@pytest.mark.parametrize("x", [X[:, ::-1], -X], ids=["columns reversed", "negated"])
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_rows_of_the_same_sizes_are_told_apart(tmp_path, x, form):
+    run(tmp_path, epochs=1, data=DataProvider(form(X), Y, 8), validation=None)
+    with pytest.raises(hn.InputError, match="other training rows"):
+        run(tmp_path, data=DataProvider(form(x), Y, 8), validation=None, resume=True)
+
+
+def test_the_last_weights_get_a_refitted_bias_and_resume_without_it(tmp_path, device):
+    def refitted(name, epochs):
+        model = hn.NeuralNet([SoftmaxLayer(refit_bias=True)])
+        options = {"restore_best": False, "resume": True, "device": device, "validation": HELD_OUT}
+        train(model, DataProvider(X, Y, 8), SGD(0.01), epochs, out=tmp_path / name, **options)
+        return model
+
+    model = refitted("cut", 2)
+    np.testing.assert_allclose(model.predict_proba(X).mean(0), np.bincount(Y) / len(Y), atol=1e-3)
+    assert_same_weights(hn.load(tmp_path / "cut/last.h5"), model)
+    assert_same_weights(refitted("cut", 4), refitted("whole", 4))

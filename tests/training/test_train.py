@@ -285,3 +285,14 @@ def test_a_time_limit_cuts_the_epoch_short_and_still_validates_it(monkeypatch):
     assert history.out_of_time
     assert history["val_loss"] == [pytest.approx(model.evaluate(data)["loss"], 1e-5)]
     assert not train(classifier(), data, time_limit=1e6).out_of_time
+
+
+def test_a_rate_that_a_callback_sets_holds_from_the_next_step(device, caplog):
+    data, optimizer = DataProvider(*blobs(), 8), SGD(0.1)
+    train(once := classifier(), data, SGD(0.1), 1, device=device)
+    callbacks = [lambda _: setattr(optimizer, "learning_rate", 0.0)]
+    train(model := classifier(), data, optimizer, 3, callbacks=callbacks, device=device)
+    assert_same_weights(model, once)
+    assert "a callback" not in caplog.text
+    train(model, data, optimizer, callbacks=[lambda _: setattr(optimizer, "clip_norm", 1.0)])
+    assert caplog.text.count("a callback has changed") == 1

@@ -106,7 +106,8 @@ class Head(Dense, name=""):
     def example_targets(self, rows: int, outputs: int | None) -> np.ndarray | None:
         """Stand-in targets to build from, for a caller who brings a loss and has no targets.
 
-        `outputs` is the width of z, if the caller knows it. None if the layer would need that.
+        `outputs` is the width of z, if the caller knows it. None if the layer would need that,
+        or real targets.
         """
 
     # What it predicts

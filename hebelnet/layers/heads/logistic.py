@@ -100,7 +100,9 @@ class LogisticLayer(ClassifyingHead):
         return encode
 
     def example_targets(self, rows: int, outputs: int | None) -> np.ndarray | None:
-        return None if outputs is None else np.full((rows, outputs), 0.5)
+        if outputs is None or self.class_weights == "balanced":
+            return None
+        return np.full((rows, outputs), 0.5)
 
     def task_kinds(self, columns: int = 1) -> tuple[str, ...]:
         return ("multilabel",) if columns > 1 else ("classification", "multilabel")

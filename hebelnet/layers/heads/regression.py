@@ -157,9 +157,10 @@ class LinearRegressionLayer(OutputLayer, name="regression"):
         return lambda z: ops.map(_in_units, z, *units, self.cell_loss.log_link)
 
     def example_targets(self, rows: int, outputs: int | None) -> np.ndarray | None:
-        """Zeros, since constant targets leave the scale at 1."""
+        """Those that leave the offset at 0 and the scale at 1."""
         columns = outputs and max(1, outputs // self.cell_loss.outputs_per_target)
-        return super().example_targets(rows, 1 if self.cell_loss.estimated_quantiles else columns)
+        y = super().example_targets(rows, 1 if self.cell_loss.estimated_quantiles else columns)
+        return None if y is None else y + self.cell_loss.log_link
 
     def task_kinds(self, columns: int = 1) -> tuple[str, ...]:
         return ("regression",)

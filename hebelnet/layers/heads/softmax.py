@@ -85,6 +85,8 @@ class SoftmaxLayer(ClassifyingHead):
         return lambda y: ops.map(device_targets.class_labels, y, classes, codes, weights)
 
     def example_targets(self, rows: int, outputs: int | None) -> np.ndarray | None:
+        if self.class_weights == "balanced":
+            return None
         if self.classes_given:
             return np.asarray(self.labels_of(np.arange(rows) % len(self.classes)))
         if outputs is None:

@@ -87,6 +87,11 @@ def from_torch(sequential: Any, head: OutputLayer | None = None) -> NeuralNet:
 
 def _add(drafts: list[Draft], module: Any, width: int, nn: Any) -> None:
     kind, last = type(module), drafts[-1] if drafts else None
+    # PyTorch keeps parameters apart from a module's plain attributes.
+    if any(vars(module).get(key) is not None for key in ("weight", "bias")):
+        raise InputError(
+            "a hook computes its weights, as for spectral_norm, weight_norm or prune; remove that"
+        )
     if kind is nn.Linear:
         weights, frozen = _value(module.weight, 0)
         values = {
@@ -145,14 +150,19 @@ def _identity(width: int) -> Draft:
 
 def _built(layers: list[Layer], drafts: list[Draft], inputs: int, outputs: int) -> NeuralNet:
     model = NeuralNet(layers)
-    y = model.head.example_targets(2, outputs)
-    model.build(DataProvider(np.zeros((2, inputs)), None if y is None else y.reshape(2, -1)))
+    if (y := model.head.example_targets(2, outputs)) is None:
+        raise InputError(
+            f"{model.head!r} must learn from targets, which from_torch lacks; give it its "
+            "classes and their weights, or convert with another head and then call with_head"
+        )
+    model.build(DataProvider(np.zeros((2, inputs)), y.reshape(2, -1)))
     if model.head.n_out() != outputs:
         raise InputError(f"head has {model.head.n_out()} outputs, but the last module {outputs}")
     for layer, draft in zip(model.layers, drafts, strict=True):
         for name, (value, frozen) in draft.values.items():
             parameter = layer.parameters()[name]
-            parameter.value, parameter.frozen = np.array(value, np.float32, order="C"), frozen
+            parameter.value = np.array(value, np.float32, order="C")
+            parameter.frozen |= frozen
     model.preprocessing.distribution = None  # which is that of the made-up rows
     model.steps_trained = 1  # so that copies start from these weights
     return model

@@ -1,24 +1,16 @@
 """The finished fits of a portfolio, each in a file, from which a killed run goes on."""
 
-import zlib
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from hebelnet.core.errors import InputError
 from hebelnet.core.files import latest, save_or_divert
 from hebelnet.core.registry import describe
-from hebelnet.data import Provider
-from hebelnet.data.provider import each_block
-from hebelnet.layers.heads.targets import as_matrix
 from hebelnet.model import checkpoint
 from hebelnet.model.loading import from_state
-from hebelnet.selection.fits import Candidate, Key, Outcome
+from hebelnet.selection.fits import WITHOUT_EFFECT, Candidate, Key, Outcome
 from hebelnet.training import History
-from hebelnet.training.checkpointing.resume_checks import checksum, comparable
-
-WITHOUT_EFFECT = "device", "engine", "progress"
+from hebelnet.training.checkpointing.resume_checks import comparable, same_rows
 
 
 class SavedFits:
@@ -36,7 +28,7 @@ class SavedFits:
                 continue
             with checkpoint.reading(path, "model", "fit") as tree:
                 fit = tree["fit"]
-                if not np.allclose(fit["rows"], self._rows(key), rtol=1e-6):
+                if not same_rows(fit["rows"], self._rows(key), 1e-6):
                     raise InputError("its run was begun with other training rows")
                 if comparable(fit["settings"]) == comparable(self._settings(key)):
                     model, history = from_state(tree["model"]), History(**fit["history"])
@@ -68,14 +60,5 @@ class SavedFits:
     def _rows(self, key: Key) -> list[float]:
         fold = self.candidates[key[0]].folds[key[1]]
         if id(fold) not in self._checksums:
-            self._checksums[id(fold)] = _checksums(fold.parts.held_out)
+            self._checksums[id(fold)] = fold.checksums()
         return self._checksums[id(fold)]
-
-
-def _checksums(data: Provider) -> list[float]:
-    sums = np.zeros(3)
-    for rows in each_block(data):
-        if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
-            y = np.reshape([zlib.crc32(str(label).encode()) for label in y.flat], y.shape)
-        sums += [checksum(part, rows.start) for part in (rows.x, y, rows.weights)]
-    return [len(data), *sums.tolist()]

@@ -11,8 +11,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hebelnet.backends import Array
 from hebelnet.core.errors import InputError, require
 from hebelnet.core.files import PathLike, latest, remove_partials, save_or_divert, write_or_divert
@@ -23,6 +21,7 @@ from hebelnet.training.checkpointing.resume_checks import (
     require_same_preprocessing,
     require_same_settings,
     run_settings,
+    same_rows,
 )
 from hebelnet.training.feed.streaming import StreamedFeed
 from hebelnet.training.logging.history import (
@@ -58,6 +57,7 @@ class RunFolder:
         self.ranks = members.ranks
         self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
         self.saved: dict[str, Any] = {}
+        self.at_cut: dict[str, Any] = {}
         self.streamed = False
         self.next_save = 0.0
         self.saved_epoch = 0
@@ -88,6 +88,8 @@ class RunFolder:
             metadata = model.metadata
             model.restore(tree["model"])
             model.metadata |= metadata
+            for name, value in saved.get("before_refit", {}).items():
+                model.parameters()[name].value = value
             for member, steps in zip(members_of(model), saved["steps_before"], strict=True):
                 member.steps_trained = steps
         return saved
@@ -103,6 +105,7 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot make the folder {self.path}: {error.strerror}") from error
         remove_partials(self.path, ("last.h5", "best.h5", "history.csv", "epoch-"))
+        run.before_cut = self._note_cut
         if every := run.settings.save_every:
             save: Callback = functools.partial(self._save_epoch, run, every)
             run.settings = replace(run.settings, callbacks=[save, *run.settings.callbacks])
@@ -116,8 +119,8 @@ class RunFolder:
 
     def _restore_run(self, run: Run) -> None:
         saved = self.saved
-        first_rows = checksums(run.limits[0].probe)
-        if not self.ranks.rank and not np.allclose(saved["first_rows"], first_rows, rtol=1e-5):
+        first_rows = checksums(run.limits[0].probe[:3])
+        if not self.ranks.rank and not same_rows(saved["first_rows"], first_rows):
             raise InputError(f"the run in {self.path} was begun with other training rows")
         if saved["epoch"] + (saved["step"] > 0) > run.settings.epochs:
             raise InputError(f"epochs is {run.settings.epochs}, but the run is past that already")
@@ -155,9 +158,31 @@ class RunFolder:
         began, model, everyone = time.monotonic(), self.model, range(len(run.models))
         run.pull(everyone)
         require_none_diverged(run.histories)
-        training = {
+        training = self.at_cut or self._training(run)
+        if not run.settings.restore_best:  # so last.h5 has the model that the run ends with
+            before = {name: p.value for name, p in model.parameters().items()}
+            run.refit_biases(everyone, best=False)
+            changed = [n for n, p in model.parameters().items() if p.value is not before[n]]
+            training = training | {"before_refit": {name: before[name] for name in changed}}
+        tree = {"model": model.state(), "training": training}
+        save_or_divert(self.last, lambda path: checkpoint.write(path, tree))
+        best_epochs = [history.best_epoch for history in run.histories]
+        if (all(best_epochs) and best_epochs != self.saved_best) or run.finished:
+            run.pull(everyone, best=True)
+            save_or_divert(self.best, model.save)
+            self.saved_best = best_epochs
+        write_history(self.path, mean_history(run.histories))
+        # A large model is saved less often, so that saving takes a tenth of the time at most.
+        self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
+
+    def _note_cut(self, run: Run) -> None:
+        """The time limit ends the epoch here, but a resumed run is to finish it."""
+        self.at_cut = self._training(run)
+
+    def _training(self, run: Run) -> dict[str, Any]:
+        return {
             "terms": self.terms,
-            "first_rows": checksums(run.limits[0].probe),
+            "first_rows": checksums(run.limits[0].probe[:3]),
             "steps_before": run.steps_before,
             "streamed": isinstance(run.runner.feed, StreamedFeed),
             "noise_by_epoch": run.runner.tables.noise_by_epoch,
@@ -169,16 +194,6 @@ class RunFolder:
             "histories": [asdict(history) for history in run.histories],
             "arrays": {name: run.ops.to_host(array) for name, array in _arrays(run).items()},
         }
-        tree = {"model": model.state(), "training": training}
-        save_or_divert(self.last, lambda path: checkpoint.write(path, tree))
-        best_epochs = [history.best_epoch for history in run.histories]
-        if (all(best_epochs) and best_epochs != self.saved_best) or run.finished:
-            run.pull(everyone, best=True)
-            save_or_divert(self.best, model.save)
-            self.saved_best = best_epochs
-        write_history(self.path, mean_history(run.histories))
-        # A large model is saved less often, so that saving takes a tenth of the time at most.
-        self.next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
 
 
 def _arrays(run: Run) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """What a resumed run must have in common with the run that it takes up."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ from hebelnet.backends.arrays import as_host_array
 from hebelnet.backends.sparse import SparseRows
 from hebelnet.core.errors import InputError, function_hint
 from hebelnet.core.registry import create, describe
-from hebelnet.model.encoded import Encoded
 from hebelnet.model.ensemble import Ensemble, member_states
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.training.members import Members
 from hebelnet.training.settings import TrainSettings
 
+COLUMN_PERIOD = 61  # so that the first of many columns still count
 DIFFERENCES = {
     "members": "another number of members",
     "ranks": "another number of ranks",
@@ -70,21 +71,31 @@ def require_same_preprocessing(saved: dict[str, Any], model: NeuralNet) -> None:
                 )
 
 
-def checksums(rows: Encoded) -> list[float]:
-    return [checksum(part) for part in (rows.x, rows.targets, rows.weights)]
+def checksums(parts: Sequence[Any], start: int = 0) -> list[float]:
+    """Sums that tell rows apart, but bear another machine's rounding, as no hash would.
 
-
-def checksum(rows: Any, start: int = 0) -> float:
-    """A sum that tells rows apart, but bears another machine's rounding, as no hash would.
-
-    It adds up over blocks, each of which begins at its row `start`.
+    They add up over blocks, each of which begins at its row `start`. The second half also tells
+    the order of the columns, and signs.
     """
+    return [_checksum(part, start, by_column) for by_column in (False, True) for part in parts]
+
+
+def same_rows(saved: Sequence[float], present: Sequence[float], tolerance: float = 1e-5) -> bool:
+    """The first release saved only the first half of the `checksums`."""
+    return np.allclose(saved, present[: len(saved)], rtol=tolerance)
+
+
+def _checksum(rows: Any, start: int, by_column: bool) -> float:
     if isinstance(rows, SparseRows):
-        sizes = np.asarray(abs(rows.matrix).sum(axis=1))
-        return checksum(sizes, start) + (0 if rows.dense is None else checksum(rows.dense, start))
-    x = as_host_array(rows)
-    sizes = np.nansum(abs(x.reshape(len(x), -1)), axis=1, dtype=float)
-    return float(sizes @ (start + np.arange(1, len(x) + 1)))
+        x = rows.matrix
+        weights = 1 + by_column * (np.arange(x.shape[1]) % COLUMN_PERIOD)
+        sizes = abs(x) @ weights.astype(float) + by_column * np.ravel((x > 0).sum(axis=1))
+        dense = 0 if rows.dense is None else _checksum(rows.dense, start, by_column)
+        return _checksum(sizes, start, False) + dense
+    x = as_host_array(rows).reshape(len(rows), -1)
+    if by_column:
+        x = abs(x + 0.5) * (1 + np.arange(x.shape[1]) % COLUMN_PERIOD)
+    return float(np.nansum(abs(x), axis=1, dtype=float) @ (start + np.arange(1, len(x) + 1)))
 
 
 def comparable(described: object) -> object:

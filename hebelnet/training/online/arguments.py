@@ -10,7 +10,6 @@ from hebelnet.backends.arrays import as_array
 from hebelnet.backends.lazy import Shape
 from hebelnet.core.errors import InputError, listing, require
 from hebelnet.data.provider import FLOAT32_MAX, read_rows
-from hebelnet.layers.base import Layer
 from hebelnet.layers.heads.classifying import ClassifyingHead
 from hebelnet.model import NeuralNet
 from hebelnet.model.ensemble import Ensemble
@@ -33,7 +32,7 @@ def building(
     if not read_rows(data, 0, 1).y:
         outputs = None if gradient is None else width(as_gradient(gradient))
         y = model.head.example_targets(len(data), outputs)
-        if y is None or any(_is_balanced(layer) for m in unbuilt for _, layer in m.walk()):
+        if y is None:
             raise InputError(
                 "the model is not built, and its output layer cannot be without targets; start "
                 "with step(x, y), or call model.build(DataProvider(x, y)) on a few example rows"
@@ -49,10 +48,6 @@ def building(
         if any(member.preprocessing.id_sizes for member in unfitted):
             log.warning("only the first batch's ids are known; for all, call model.build(provider)")
         yield
-
-
-def _is_balanced(layer: Layer) -> bool:
-    return isinstance(weights := layer.given("class_weights"), str) and weights == "balanced"
 
 
 def require_no_tuning(model: NeuralNet) -> None:

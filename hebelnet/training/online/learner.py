@@ -1,17 +1,14 @@
 """Keeping a model on the host and its train step on the device in agreement."""
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from hebelnet.backends import Array, make_ops
 from hebelnet.core.errors import DivergedError, InputError, counted
-from hebelnet.core.fingerprint import fingerprint
-from hebelnet.core.registry import is_built_in
 from hebelnet.data import DataProvider
 from hebelnet.data.provider import read_rows
-from hebelnet.layers.base import is_off
 from hebelnet.layers.parameter import Parameter
 from hebelnet.model.inference.predictor_cache import structure
 from hebelnet.model.neural_net import NeuralNet, members_of
@@ -20,6 +17,7 @@ from hebelnet.training.feed.resident import deduplicated
 from hebelnet.training.online.batches import BatchReader
 from hebelnet.training.online.programs import Programs
 from hebelnet.training.train_step import TrainStep
+from hebelnet.training.updater import compiled_part
 
 log = logging.getLogger("hebelnet")
 MESSAGES = {
@@ -44,7 +42,7 @@ class Learner:
         nothing = DataProvider(np.empty((0, 1)))
         if len(deduplicated([member.encoded(nothing) for member in self.members])[0]) > 1:
             raise InputError("the ensemble's members must encode rows alike; use train instead")
-        self.signature, self.rule = structure(self.members)[0], self._rule()
+        self.signature, self.rule = structure(self.members)[0], compiled_part(self.optimizer)
         self.warned = 0
         self.ops = ops = make_ops(device, precision)
         with ops.ordered():
@@ -53,7 +51,7 @@ class Learner:
             self.programs = Programs(self.step, self.reader, batch_size)
 
     def has_same_rule(self) -> bool:
-        return self.rule == self._rule()
+        return self.rule == compiled_part(self.optimizer)
 
     def is_current(self) -> bool:
         """Whether the programs still fit the model. If so, it uploads any edited weights."""
@@ -116,10 +114,3 @@ class Learner:
                 except InputError as error:
                     return str(error)
         return ""
-
-    def _rule(self) -> Hashable:
-        """Coefficients reach the device as numbers, so a new value needs no new program."""
-        optimizer, decays = self.optimizer, not is_off(self.optimizer.weight_decay)
-        if is_built_in(optimizer):
-            return optimizer.form(), optimizer.clip_norm, decays
-        return fingerprint(vars(optimizer) | {"learning_rate": None, "weight_decay": decays})
