@@ -60,12 +60,19 @@ def average_precision(scores: np.ndarray, positive: np.ndarray, w: np.ndarray) -
 
 
 def best_f1_threshold(p: np.ndarray, positive: np.ndarray, w: np.ndarray) -> float | None:
-    """Halfway between the lowest probability that is best taken for positive, and the next."""
-    if not w @ positive:
+    """Halfway between the lowest probability that is best taken for positive, and the next.
+
+    All are (rows, labels), and best is the highest mean of the labels' F1.
+    """
+    if not len(candidates := np.unique(p[positive & (w > 0)])[::-1]):
         return None
-    values, precision, recall = precision_recall(p, positive, w)
-    best = np.argmax(precision * recall / np.maximum(precision + recall, 1e-300))
-    return float(np.append(values, 0)[best : best + 2].mean())
+    candidates = candidates[:: 1 + len(candidates) * p.shape[1] // (1 << 24)]
+    total = np.zeros(len(candidates))
+    for values, precision, recall in map(precision_recall, p.T, positive.T, w.T):
+        scores = np.append(0, precision * recall / np.maximum(precision + recall, 1e-300))
+        total += scores[np.searchsorted(-values, -candidates, "right")]
+    lowest = candidates[total.argmax()]
+    return float(lowest + p[(p < lowest) & (w > 0)].max(initial=0)) / 2
 
 
 def f1(predicted: np.ndarray, positive: np.ndarray, w: np.ndarray) -> float | None:

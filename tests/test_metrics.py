@@ -7,6 +7,7 @@ import pytest
 from sklearn import metrics as sk
 
 from hebelnet.layers import LinearRegressionLayer, LogisticLayer, SoftmaxLayer
+from hebelnet.metrics import best_f1_threshold
 from tests.toys import fit, inputs
 
 rng = np.random.default_rng(0)
@@ -81,3 +82,16 @@ def test_kl_error_of_soft_targets_and_a_loss_without_smoothing_or_penalty():
 
 def test_a_measure_that_is_undefined_is_none():
     assert fit([LogisticLayer()], X, X[:, 0] > 0).evaluate(X[:2], [True, True])["auc"] is None
+
+
+@pytest.mark.parametrize("shares", [[0.3], [0.5, 0.05, 0.05]])
+def test_no_threshold_has_a_higher_mean_f1_than_the_tuned_one(shares):
+    draw = np.random.default_rng(1).random
+    p = (2 * draw((200, len(shares))) * shares).round(2)
+    true = draw(p.shape) < p
+
+    def f1(threshold):
+        return np.mean([*map(sk.f1_score, true.T, (p > threshold).T)])
+
+    tuned = best_f1_threshold(p, true, np.ones(p.shape))
+    assert f1(tuned) == pytest.approx(max(map(f1, np.unique(p) - 1e-6)))

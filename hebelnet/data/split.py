@@ -13,7 +13,7 @@ from hebelnet.core.remedies import remedy
 from hebelnet.data.provider import Name, Provider, blocks_of, read_rows
 from hebelnet.data.subset import Subset, weighted_rows
 from hebelnet.data.tasks import MAX_WHOLE_CLASSES
-from hebelnet.data.time_split import periods, times_of
+from hebelnet.data.time_split import periods_of
 
 Split = Literal["stratified", "random", "ordered"]
 LARGE_CELLS = 1 << 28
@@ -49,7 +49,7 @@ def hold_out(
     held = np.zeros(len(data), bool)
     if time is not None:
         require(split != "random", "split", split, "left out when time is given")
-        held = periods(times_of(data, time), np.array([1 - validation])) > 0
+        held = periods_of(data, time, np.array([1 - validation])) > 0
     elif len(data) < 2:
         pass
     elif data.read_groups(0, 1) is not None:

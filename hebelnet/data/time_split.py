@@ -10,7 +10,7 @@ from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, SettingError, listing, require
 from hebelnet.core.remedies import remedy
 from hebelnet.data.preprocessing import Preprocessing
-from hebelnet.data.provider import Name, Provider, Rows, each_block, is_table
+from hebelnet.data.provider import Name, Provider, Rows, blocks_of, each_block, is_table
 
 log = logging.getLogger("hebelnet")
 
@@ -21,6 +21,14 @@ def times_of(data: Provider, column: Name) -> np.ndarray:
     ok = data.read_groups(0, 1) is None
     require(ok, "time", column, "left out when there is a group, which would reach across times")
     return np.concatenate([_times(rows, str(column)) for rows in each_block(data, 1 << 16)])
+
+
+def periods_of(data: Provider, column: Name, shares: np.ndarray) -> np.ndarray:
+    """`periods` of the rows that have a target. The others, often the latest, go by their time."""
+    times, counted = times_of(data, column), _has_target(data)
+    found = periods(times[counted], shares)
+    starts = [times[counted][found == period].min() for period in range(1, len(shares) + 1)]
+    return np.searchsorted(starts, times, "right")
 
 
 def periods(times: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -49,6 +57,16 @@ def warn_of_dates(fitted: Preprocessing) -> None:
             listing(names[:1]),
             remedy("time", "set data.time"),
         )
+
+
+def _has_target(data: Provider) -> np.ndarray:
+    """True for all rows if for none, since training has the words for that."""
+    found = np.zeros(len(data), bool)
+    for start, stop in blocks_of(data, 1 << 16):
+        for y in data.read_targets(start, stop).values():
+            known = np.not_equal(y, np.array(None)) & (y == y) if y.dtype == object else y == y
+            found[start:stop] |= known.reshape(len(y), -1).any(axis=1)
+    return found | ~found.any()
 
 
 def _times(rows: Rows, name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,11 +17,13 @@ from hebelnet.data.subset import sampled
 from hebelnet.layers.heads.classifying import ClassifyingHead
 from hebelnet.model.inference.evaluation import Scored
 from hebelnet.model.neural_net import NeuralNet
+from hebelnet.model.sharing import build_together
 from hebelnet.optimizers import AdamW, Cosine
 from hebelnet.training import train
 
 MOST_ROWS, MOST_CELLS = 20_000, 1 << 21
 STEPS, BATCH_SIZE, MOST_EPOCHS = 500, 256, 100
+EMBEDDING_RATES = 0.03, 0.003, 0.0  # the best on the scored rows counts, to the baseline's gain
 Part = tuple[Provider, Provider, Any]
 """Rows to train on, rows to score, and the places of those among all that are scored."""
 
@@ -30,25 +32,47 @@ def baseline_scores(scored: Scored, parts: Sequence[Part]) -> dict[str, dict[str
     """Each baseline's metrics on the rows of `scored`, none of which it has seen."""
     data, head = scored.data, scored.data.output
     most = min(MOST_ROWS, MOST_CELLS // data.preprocessing.width)
-    outputs = {name: np.empty(scored.z.shape) for name in ("constant", "linear")}
     rows = [copy.copy(sampled(part[0], most)) for part in parts]
     for each in rows:
         each.batch_size, each.shuffle, each.stream = BATCH_SIZE, True, False
+
+    def joined(models: Sequence[NeuralNet], outputs: Iterable[np.ndarray]) -> np.ndarray:
+        z = np.empty(scored.z.shape)
+        for model, own, (*_, places) in zip(models, outputs, parts, strict=True):
+            z[places] = head.pool_outputs([model.head], own.astype(float)[None], None)
+        return z
+
     # A head of the user's own may not bear such training, and the run must not fail for that.
     with quiet(logging.WARNING), suppress(InputError, RunError):
-        models = [_linear(scored) for _ in parts]
-        epochs = min(MOST_EPOCHS, math.ceil(STEPS / math.ceil(len(rows[-1]) / BATCH_SIZE)))
-        optimizer = AdamW(Cosine(0.05, warmup=0.05), weight_decay=min(1.0, 10 / len(rows[-1])))
-        train(models, rows, optimizer, epochs, device="cpu", progress=False)
-        for model, own, (_, held_out, places) in zip(models, rows, parts, strict=True):
-            for name, z in (
-                ("constant", _constant(model, own)),
-                ("linear", model.scored(held_out, "cpu").z),
-            ):
-                outputs[name][places] = head.pool_outputs([model.head], z.astype(float)[None], None)
-        outputs["constant"][:] = outputs["constant"].mean(axis=0)  # or its AUC would rank the folds
-        return {name: scored._replace(z=z).metrics() for name, z in outputs.items()}
+        linear, variants = [], _trained(scored, rows)
+        for models in variants:
+            outputs = (m.scored(part[1], "cpu").z for m, part in zip(models, parts, strict=True))
+            linear.append(scored._replace(z=joined(models, outputs)).metrics())
+        constant = joined(variants[0], map(_constant, variants[0], rows))
+        constant[:] = constant.mean(axis=0)  # or its AUC would rank the folds
+        best = min(linear, key=lambda scores: scores["loss"])
+        return {"constant": scored._replace(z=constant).metrics(), "linear": best}
     return {}
+
+
+def _trained(scored: Scored, rows: Sequence[Provider]) -> list[list[NeuralNet]]:
+    """A linear model for each of the `rows`, at each rate for the vectors of its embeddings.
+
+    At the full rate, those of rare words and ids learn their rows by heart.
+    """
+    table = scored.data.preprocessing.table
+    rates = EMBEDDING_RATES if table and (table.ids or table.words) else (1.0,)
+    variants = [[_linear(scored) for _ in rows] for _ in rates]
+    models, data = [model for each in variants for model in each], [*rows] * len(variants)
+    build_together(models, data)
+    for rate, each in zip(rates, variants, strict=True):
+        for model in each:
+            for parameter in {*model.parameters().values()} - {*model.head.parameters().values()}:
+                parameter.rate_multiplier = rate
+    epochs = min(MOST_EPOCHS, math.ceil(STEPS / math.ceil(len(rows[-1]) / BATCH_SIZE)))
+    optimizer = AdamW(Cosine(0.05, warmup=0.05), weight_decay=min(1.0, 10 / len(rows[-1])))
+    train(models, data, optimizer, epochs, device="cpu", progress=False)
+    return variants
 
 
 def _linear(scored: Scored) -> NeuralNet:

@@ -10,7 +10,7 @@ from hebelnet.core.files import save_or_divert
 from hebelnet.data.split import Split
 from hebelnet.experiment.data import Splits, without_hold_out
 from hebelnet.experiment.named_sets import open_named
-from hebelnet.selection.folds import Folds
+from hebelnet.selection.folds import BAGS_PAST, Folds
 
 
 def folds_of(config: Config, splits: Splits) -> Folds:
@@ -31,7 +31,8 @@ def folds_of(config: Config, splits: Splits) -> Folds:
     split: Split = getattr(section, "split", None) or data.split or "stratified"
     if config.portfolio and data.validation is None:
         return Folds.for_bagging(rows, section.folds, split, config.seed, data.time)
-    return Folds.of(rows, section.folds, validation, split, config.seed, data.time)
+    past = BAGS_PAST if config.portfolio else None
+    return Folds.of(rows, section.folds, validation, split, config.seed, data.time, past)
 
 
 def write_out_of_fold(folder: Path, columns: dict[str, np.ndarray], folds: Any) -> None:

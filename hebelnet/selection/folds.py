@@ -13,7 +13,7 @@ from hebelnet.data import Preprocessing, Provider, hold_out
 from hebelnet.data.provider import Name, blocks_of
 from hebelnet.data.split import READ_ROWS, Split, numbered, strata
 from hebelnet.data.subset import Subset, weighted_rows
-from hebelnet.data.time_split import periods, times_of
+from hebelnet.data.time_split import periods_of
 from hebelnet.layers.heads.labels import Label
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.selection.prepared import Fold, Parts, prepare
@@ -51,12 +51,14 @@ class Folds:
         split: Split,
         seed: int,
         time: Name | None = None,
+        past: float | None = None,
     ) -> Self:
         """Split `data` into `folds` folds.
 
         The best epoch is chosen on `validation`, so that the held-out rows only ever score.
         Without `folds` there is one, whose validation rows do both. With `time`, the rows are cut
         into one period more than there are folds, and each fold trains on those before its own.
+        `past` is the first period's share of the rows; by default all are equal.
         """
         require(isinstance(data, Provider), "data", type(data), "a provider: DataProvider(x, y)")
         fraction = is_number(validation) and 0 <= validation < 1
@@ -80,7 +82,7 @@ class Folds:
             fold_of_row = assign_folds(data, folds, split, seed)
         else:
             require(split != "random", "split", split, "left out when time is given")
-            fold_of_row = _by_time(data, time, folds, first=1 / (folds + 1))
+            fold_of_row = _by_time(data, time, folds, first=past or 1 / (folds + 1))
         parts = [
             Parts(
                 *divided(_training(data, fold_of_row, fold, time)),
@@ -186,7 +188,7 @@ def _by_time(data: Provider, time: Name, folds: int, first: float) -> np.ndarray
     """The folds follow the share `first` of the rows. Rows of weight 0 are in none."""
     require_count("folds", folds, least=2)
     present, fold_of_row = weighted_rows(data), np.full(len(data), -1)
-    found = periods(times_of(present, time), np.linspace(first, 1, folds, endpoint=False)) - 1
+    found = periods_of(present, time, np.linspace(first, 1, folds, endpoint=False)) - 1
     fold_of_row[slice(None) if present is data else cast(Subset, present).chosen] = found
     return fold_of_row
 

@@ -10,7 +10,7 @@ from hebelnet.data import Provider, hold_out
 from hebelnet.experiment.presets.variants import VARIANTS
 from hebelnet.experiment.recipe import Recipe
 from hebelnet.model.neural_net import NeuralNet
-from hebelnet.selection.folds import Folds
+from hebelnet.selection.folds import BAGS_PAST, Folds
 from hebelnet.selection.portfolio.bagging import bag_and_blend
 from hebelnet.selection.portfolio.candidates import Design, candidates_of
 from hebelnet.selection.stacks import ThisProcess
@@ -97,4 +97,5 @@ class Fitting(Settings):
         fraction = self.validation_fraction if self.early_stopping else None
         if validation is None and fraction == self._defaults()["validation_fraction"]:
             return Folds.for_bagging(data, FOLDS, "stratified", seed, self.time)
-        return Folds.of(data, FOLDS, validation or fraction, "stratified", seed, self.time)
+        held_out = validation or fraction
+        return Folds.of(data, FOLDS, held_out, "stratified", seed, self.time, BAGS_PAST)

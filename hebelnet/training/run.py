@@ -207,12 +207,12 @@ class Run:
 
     def _note_best_epochs(self) -> None:
         improved = np.zeros(self.improved.shape)
+        unjudged = [self.histories[m] for m in self.active if not self.histories[m].best_epoch]
+        if any(history.rows[-1][f"val_{self.settings.monitor}"] is None for history in unjudged):
+            message = "%s is undefined on the validation rows; the latest epoch counts as best"
+            log.warning(message, self.settings.monitor)
         for m in self.active:
             history = self.histories[m]
-            undefined = history.rows[-1][f"val_{self.settings.monitor}"] is None
-            if undefined and not history.best_epoch:
-                message = "%s is undefined on the validation rows; the latest epoch counts as best"
-                log.warning(message, self.settings.monitor)
             if improves(history, self.settings.monitor):
                 history.best_epoch, improved[m] = self.epoch, 1
             elif self.out_of_patience(m, self.settings.patience):

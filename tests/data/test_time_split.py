@@ -76,3 +76,12 @@ def test_no_period_is_empty_however_the_rows_crowd():
 def test_a_column_that_orders_no_rows_is_refused(column, message):
     with pytest.raises(InputError, match=message):
         hold_out(DataProvider({"t": column}, np.arange(10)), time="t")
+
+
+@pytest.mark.parametrize(
+    "target", [np.where(DAYS < 40, DAYS, np.nan), np.where(DAYS < 40, "a", None)]
+)
+def test_rows_that_have_no_target_yet_count_for_no_share(target):
+    before, after = hold_out(DataProvider(DAYS[:, None], {"y": target}), 0.25, time=0)
+    assert len(before) == pytest.approx(0.75 * (DAYS < 40).sum(), abs=5)
+    assert len(before) + len(after) == len(DAYS)

@@ -300,3 +300,27 @@ def test_folds_that_lack_a_rare_category_or_a_gap_are_still_one_stack(monkeypatc
     model = hn.load(folder / "best.h5")
     assert len(stacks_set_up[0][0].models) == 5
     assert sorted(member.preprocessing.padding for member in model.members)[::4] == [0, 1]
+
+
+def over_time(*overrides, **options):
+    save("train.csv", {"day": np.arange(300), "y": np.arange(300.0) ** 2})
+    return run(*overrides, target="y", time="day", **options)
+
+
+def test_a_bag_over_time_keeps_time_to_train_on_all_rows(monkeypatch, caplog):
+    limits, real = [], stacks.train
+    monkeypatch.setattr(
+        stacks, "train", lambda *a, **k: limits.append(k["time_limit"]) or real(*a, **k)
+    )
+    _, metrics = over_time("time_limit=1e6")
+    assert limits == pytest.approx([5e5, 1e6], rel=0.01)
+    assert "has not seen the latest" not in caplog.text
+    (only,) = metrics["portfolio"]["candidates"]
+    assert only["score"] == pytest.approx(metrics["out_of_fold"]["loss"])
+    over_time("time_limit=1e-9", out="late")
+    assert "has not seen the latest ones; raise time_limit" in caplog.text
+
+
+def test_a_bag_over_time_has_the_same_folds_with_validation_rows():
+    _, metrics = over_time("preset=balanced", validation=0.2)
+    assert metrics["out_of_fold"]["rows"] == 75

@@ -60,8 +60,7 @@ class ClassifyingHead(OutputLayer, Labels, name=""):
     def tune(self, z: np.ndarray, targets: np.ndarray, w: np.ndarray) -> None:
         """With several labels, one threshold serves all."""
         p, t = logistic(self.log_odds(z.astype(float))), targets[:, -self.log_odds(z).shape[1] :]
-        cells = (w[:, None] * ~np.isnan(t)).ravel()
-        self.tuned_threshold = metrics.best_f1_threshold(p.ravel(), t.ravel() > 0.5, cells)
+        self.tuned_threshold = metrics.best_f1_threshold(p, t > 0.5, w[:, None] * ~np.isnan(t))
         if self.tuned_threshold is None:
             log.warning("no held-out row is positive, so the threshold stays at 0.5")
 

@@ -59,26 +59,32 @@ def bag_and_blend(
     `device` is one of this machine's, which the workers' need not be.
     """
     began, numbered = time.perf_counter(), dict(enumerate(candidates))
-    outcomes = _trained(numbered, workers, deadline, folder)
+    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), folder)
     bags, fits = _whole_bags(outcomes, len(folds.parts)), list(outcomes.values())
     metric = candidates[0].options.get("monitor", "loss")
     reference = _models(next(iter(bags.values())))[0]
-    weights, scores, z = _weighed(bags, reference, folds, metric)
+    weights, outputs, z = _weighed(bags, reference, folds, metric)
     used = sorted((n for n in bags if weights[n]), key=lambda n: -weights[n])
     kept = {n: bags[n] for n in used}
-    if folds.by_time and not deadline.passed:
+    if folds.by_time:
         again = _on_all_rows({n: candidates[n] for n in used}, kept, folds)
         found = _trained(again, workers, deadline, folder, "all-")
-        if all(fit.model and not _is_cut(fit) for fit in found.values()):
-            kept = _whole_bags(found, len(folds.parts))
+        kept = _retrained(found, kept)
         fits += found.values()
 
     history = mean_history([fit.histories[0] for fit in bags[used[0]]])
     history.seconds, history.out_of_time = time.perf_counter() - began, any(map(_is_cut, fits))
-    members = [model for number in used for model in _models(kept[number])]
-    blend = Blend(members, [weights[n] / len(kept[n]) for n in used for _ in kept[n]])
-    z = blend.head.pool_outputs([reference.head], z[None], None)
+    weights = {n: weights[n] / sum(weights[each] for each in kept) for n in kept}
+    members = [model for bag in kept.values() for model in _models(bag)]
+    blend = Blend(members, [weights[n] / len(bag) for n, bag in kept.items() for _ in bag])
+    z, *each = (
+        blend.head.pool_outputs([reference.head], z[None], None) for z in (z, *outputs.values())
+    )
     out_of_fold = with_targets(blend, folds, z)
+    scores = {
+        n: blend.head.score(own, *out_of_fold[2:], only=[metric])[metric]
+        for n, own in zip(outputs, each, strict=True)
+    }
     learn_from_out_of_fold(blend, out_of_fold)
     match_totals(blend, folds.data, device)
     summary = [{"weight": weights.get(n, 0.0), "score": scores.get(n)} for n in numbered]
@@ -87,8 +93,8 @@ def bag_and_blend(
 
 def _weighed(
     bags: dict[int, list[Outcome]], reference: NeuralNet, folds: Folds, metric: str
-) -> tuple[dict[int, float], dict[int, Any], np.ndarray]:
-    """Each bag's weight and score, and the blend's out-of-fold z in the terms of `reference`."""
+) -> tuple[dict[int, float], dict[int, np.ndarray], np.ndarray]:
+    """Each bag's weight and out-of-fold z, and the blend's z, in the terms of `reference`."""
     outputs = {
         n: common_outputs(_models(bag), [fit.outputs for fit in bag], folds, reference.head)
         for n, bag in bags.items()
@@ -97,11 +103,8 @@ def _weighed(
     weights = greedy_weights(scored, each, np.ones(len(scored.z), bool), metric)
     halves = np.arange(len(scored.z)) % 2 > 0
     halves = halves if folds.half_of_row is None else folds.half_of_row[folds.held_out]
-    scores = {
-        n: reference.head.score(z, *scored[2:], only=[metric])[metric] for n, z in outputs.items()
-    }
     z = cross_fitted(scored, each, halves, metric)
-    return dict(zip(bags, weights.tolist(), strict=True)), scores, z
+    return dict(zip(bags, weights.tolist(), strict=True)), outputs, z
 
 
 def _on_all_rows(
@@ -116,6 +119,20 @@ def _on_all_rows(
         n: c.on(whole, for_epochs(c.options, max(SHORTEST, epochs[n] / c.options["epochs"])))
         for n, c in candidates.items()
     }
+
+
+def _retrained(
+    found: dict[Key, Outcome], bags: dict[int, list[Outcome]]
+) -> dict[int, list[Outcome]]:
+    """The bags that were trained on all rows to their end, or if none was, those of the folds."""
+    again = {n: [found[n, fold] for fold in range(len(bag))] for n, bag in bags.items()}
+    whole = {n: bag for n, bag in again.items() if all(f.model and not _is_cut(f) for f in bag)}
+    if not whole:
+        log.warning(
+            "training on all rows did not finish, so the model has not seen the latest ones; %s",
+            next((fit.error for fit in found.values() if fit.error), "raise time_limit"),
+        )
+    return whole or bags
 
 
 def _trained(
