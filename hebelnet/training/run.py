@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,8 @@ import numpy as np
 
 from hebelnet import metrics
 from hebelnet.backends import Array
-from hebelnet.core import edits
 from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import DivergedError, InputError
-from hebelnet.core.fingerprint import fingerprint
 from hebelnet.core.remedies import remedy
 from hebelnet.model.encoded import EncodedData
 from hebelnet.model.inference.forward import ForwardPass
@@ -26,8 +24,8 @@ from hebelnet.training.divergence import LossLimit
 from hebelnet.training.epochs import EpochRunner
 from hebelnet.training.logging.history import Epoch, History, Row, call_back, improves
 from hebelnet.training.logging.progress import Progress
+from hebelnet.training.optimizer_edits import OptimizerEdits
 from hebelnet.training.settings import TrainSettings
-from hebelnet.training.updater import compiled_part
 from hebelnet.training.validation import Validator
 
 log = logging.getLogger("hebelnet")
@@ -53,7 +51,7 @@ class Run:
         )
         self.train_step, self.ops, self.stack = runner.step, runner.ops, runner.step.stack
         self.limits, self.data, self.deadline = limits, data, Deadline()
-        self.rules = self._rules()
+        self.optimizer_edits = OptimizerEdits(runner.tables)
         self.corrections: dict[bool, dict[int, Corrections]] = {}  # for the best weights, or not
         self.before_cut: Callable[[Run], None] = lambda run: None  # an epoch is to end early
         self.steps_left_out = 0  # of an epoch that the deadline cut short
@@ -110,7 +108,9 @@ class Run:
             history.seconds += time.perf_counter() - began
         if rows:
             progress.end_epoch(self.epoch, _averaged(list(rows.values())))
-            self._call_back(rows)
+        if rows and self.settings.callbacks:
+            with self.optimizer_edits.followed():
+                self._call_back(rows)
 
     def _is_late(self) -> bool:
         """Whether the deadline has passed on any rank."""
@@ -226,9 +226,7 @@ class Run:
             self.ops.map(_choose, self.improved, w, self.best[name], out=[self.best[name]])
 
     def _call_back(self, rows: dict[int, Row]) -> None:
-        if not self.settings.callbacks:
-            return
-        latest, before = self.validator.latest if self.validator else {}, self._optimizer_settings()
+        latest = self.validator.latest if self.validator else {}
         for m, row in rows.items():
             fetch = functools.partial(self._fetch, m)
             epoch = Epoch(
@@ -236,20 +234,6 @@ class Run:
             )
             stop = call_back(self.settings.callbacks, epoch, self.models[m])
             self.histories[m].stopped_early |= stop
-        if self._optimizer_settings() != before:
-            self.runner.tables.ahead = {}
-            if (rules := self._rules()) != self.rules:
-                self.rules = rules
-                log.warning(
-                    "a callback has changed an optimizer's rule or clip_norm, or turned momentum "
-                    "or decay on or off; only rates that were in use already follow such a change"
-                )
-
-    def _optimizer_settings(self) -> object:
-        return edits.latest, [fingerprint(vars(each)) for each in self.train_step.optimizers]
-
-    def _rules(self) -> list[Hashable]:
-        return list(map(compiled_part, self.train_step.optimizers))
 
     def _fetch(self, member: int) -> NeuralNet:
         self.pull([member])
