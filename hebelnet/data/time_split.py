@@ -11,6 +11,7 @@ from hebelnet.core.errors import InputError, SettingError, listing, require
 from hebelnet.core.remedies import remedy
 from hebelnet.data.preprocessing import Preprocessing
 from hebelnet.data.provider import Name, Provider, Rows, blocks_of, each_block, is_table
+from hebelnet.layers.heads.labels import is_missing
 
 log = logging.getLogger("hebelnet")
 
@@ -64,7 +65,7 @@ def _has_target(data: Provider) -> np.ndarray:
     found = np.zeros(len(data), bool)
     for start, stop in blocks_of(data, 1 << 16):
         for y in data.read_targets(start, stop).values():
-            known = np.not_equal(y, np.array(None)) & (y == y) if y.dtype == object else y == y
+            known = ~np.vectorize(is_missing, [bool])(y) if y.dtype == object else y == y
             found[start:stop] |= known.reshape(len(y), -1).any(axis=1)
     return found | ~found.any()
 

@@ -50,9 +50,10 @@ def require_same_run(folder: Path, config: Config, splits: Splits) -> None:
     if dataset not in (None, splits.name):
         names = f"{dataset}, but the data is now {splits.name}"
         raise InputError(f"cannot resume {folder}: it was begun on {names}")
-    free = WITHOUT_EFFECT if (folder / "trials.json").exists() else FREE_ON_RESUME
+    searched = (folder / "trials.json").exists()  # an older one has no checksum of its rows
+    free = WITHOUT_EFFECT if searched else FREE_ON_RESUME
     for key, then, now in _differences(plain(resolve(raw)), plain(config), ""):
-        has_moved = FILES.fullmatch(key) and _has_moved(then, now)
+        has_moved = not searched and FILES.fullmatch(key) and _has_moved(then, now)
         if key not in free and not has_moved:
             raise InputError(
                 f"cannot resume {folder}: {key} was {_brief(then)} and is now {_brief(now)}; set "

@@ -1,6 +1,5 @@
 """Changing a layer after it was made: `layer.frozen = True`, `layer.dropout = 0.2`."""
 
-import inspect
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -31,7 +30,7 @@ log = logging.getLogger("hebelnet")
 class Editable(Constructed, name=""):
     """The part of a layer that makes an assignment take effect and be saved, or else refuses it.
 
-    That holds for `frozen`, and for each argument that a layer keeps under its own name.
+    That holds for `frozen` on any layer, and for each argument of a built-in one.
     """
 
     settings: ClassVar[tuple[str, ...]]
@@ -41,6 +40,7 @@ class Editable(Constructed, name=""):
     """Own parameters that are never trained, such as running statistics."""
 
     _freeze: bool | None = None  # as last assigned, so that parameters made later follow it
+    _is_settled = False  # until then, a user's layer may assign to itself, as it will when loaded
 
     @abstractmethod
     def walk(self, name: str = "") -> Iterator[tuple[str, Any]]: ...
@@ -85,9 +85,8 @@ class Editable(Constructed, name=""):
             self._change_argument(key, value)
             is_edit = True
         else:
-            # A user's layer may assign to itself for its own ends, as it will again when loaded.
-            if is_edit and not _is_called_by(self, inspect.currentframe()):
-                self._follow_attribute(key, value)
+            if is_edit and self._is_settled:
+                self._warn_if_changed(key, value)
             super().__setattr__(key, value)
         if is_edit:
             note_edit()
@@ -103,6 +102,13 @@ class Editable(Constructed, name=""):
                 found = [] if layer.given("frozen") else layer._learned().items()
                 layer.constant_parameters += tuple(name for name, p in found if p.frozen)
             layer._apply_freeze()
+            if not is_built_in(layer):
+                layer._is_settled = True
+
+    def _warn_if_changed(self, key: str, value: Any) -> None:
+        if not isinstance(value, Parameter) and fingerprint(vars(self)[key]) != fingerprint(value):
+            message = "a saved %s gets the %s that it was made with, unless `fitted` names that"
+            log.warning(message, type(self).__name__, key)
 
     def _takes(self, key: str) -> bool:
         return not key.startswith("_") and key in self.arguments()
@@ -116,15 +122,6 @@ class Editable(Constructed, name=""):
     def _apply_freeze(self) -> None:
         for parameter in self._learned().values() if self._freeze is not None else ():
             parameter.frozen = bool(self._freeze)
-
-    def _follow_attribute(self, key: str, value: Any) -> None:
-        if (old := fingerprint(vars(self)[key])) == fingerprint(value):
-            return
-        if old == fingerprint(self.arguments().get(key)):
-            self.replace_argument(key, value)
-        elif not isinstance(value, Parameter):
-            message = "%s.%s differs from its argument, so no copy or file gets the new value"
-            log.warning(message, type(self).__name__, key)
 
     def _change_argument(self, key: str, value: Any) -> None:
         built = bool(self.parameters())
@@ -142,9 +139,3 @@ class Editable(Constructed, name=""):
                 parameter.rate_multiplier = np.broadcast_to(value, 2).tolist()[not is_matrix]
             elif name in ("weights", "gain") if key == "decay_multiplier" else is_matrix:
                 setattr(parameter, key, value)
-
-
-def _is_called_by(layer: Editable, frame: Any) -> bool:
-    """Whether the frame's caller is a method of the layer."""
-    caller = inspect.getargvalues(frame.f_back)
-    return bool(caller.args) and caller.locals.get(caller.args[0]) is layer

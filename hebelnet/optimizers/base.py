@@ -1,5 +1,6 @@
 """What an update rule must provide."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -92,9 +93,14 @@ class Optimizer(Reassignable, ABC, name=""):
             new_w, new_state = self.rule(w, g, state, c)
             return [new_w, *new_state, self.model_weight(w, state)]
 
-        if type(self).matrix_rule is Optimizer.matrix_rule:
-            with suppress(Exception):  # NumPy may still run it, and else says what is wrong
-                names = list(self.coefficients(Clock(np.zeros(1, int), 1, 1)))
-                shapes = [(1, 1, 1)] * (2 + len(names) + len(self.slots))
-                return fingerprint([names, *trace(formulas, shapes, "rule")])
-        return fingerprint(vars(self) | {"_call": 0, "learning_rate": 0, "weight_decay": 0})
+        with suppress(Exception):  # NumPy may still run it, and else says what is wrong
+            names = list(self.coefficients(Clock(np.zeros(1, int), 1, 1)))
+            shapes = [(1, 1, 1)] * (2 + len(names) + len(self.slots))
+            traced = trace(formulas, shapes, "rule")
+            return fingerprint([names, *traced, self._named_in(self.matrix_rule)])
+        return fingerprint([*map(self._named_in, (self.rule, self.model_weight, self.matrix_rule))])
+
+    def _named_in(self, method: object) -> list[object]:
+        """The attributes that a method's own code mentions."""
+        names = method.__code__.co_names if inspect.ismethod(method) else ()
+        return [vars(self)[name] for name in names if name in vars(self)]

@@ -70,14 +70,15 @@ class Fold:
     def bytes(self) -> int:
         return _size(self.parts, self.preprocessing)
 
-    def checksums(self) -> list[float]:
-        """Of the held-out rows, to tell whether a resumed run has the same."""
-        sums = np.zeros(6)
-        for rows in each_block(self.parts.held_out):
-            if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
-                y = np.reshape([zlib.crc32(str(label).encode()) for label in y.flat], y.shape)
-            sums += checksums((rows.x, y, rows.weights), rows.start)
-        return [len(self.parts.held_out), *sums.tolist()]
+
+def checksums_of(data: Provider) -> list[float]:
+    """Of one of a fold's parts, to tell whether a resumed run has the same rows."""
+    sums = np.zeros(6)
+    for rows in each_block(data):
+        if (y := as_matrix(rows.y)).dtype.kind not in "biuf":
+            y = np.reshape([zlib.crc32(str(label).encode()) for label in y.flat], y.shape)
+        sums += checksums((rows.x, y, rows.weights), rows.start)
+    return [len(data), *sums.tolist()]
 
 
 def prepare(

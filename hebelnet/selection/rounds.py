@@ -11,6 +11,7 @@ from hebelnet.core.errors import InputError, RunError, require_choice, require_c
 from hebelnet.metrics import require_metric
 from hebelnet.selection.cross_validation import summary
 from hebelnet.selection.fits import Candidate, Outcome, Workers, fit_all
+from hebelnet.selection.prepared import checksums_of
 from hebelnet.selection.space import Sampler, propose
 from hebelnet.selection.trials import Trial, Trials
 from hebelnet.training.checkpointing.resume_checks import same_rows
@@ -46,7 +47,7 @@ def run_trials(
     errors: list[Exception] = []
     if record.rows:
         number, sums = record.rows
-        if not same_rows(sums, candidate(record.all[number].values).folds[0].checksums(), 1e-6):
+        if not same_rows(sums, _checksums(candidate(record.all[number].values)), 1e-6):
             raise InputError(f"cannot resume {record.folder}: it was begun with other rows")
 
     def finish(trial: Trial, outcomes: Sequence[Outcome]) -> None:
@@ -71,7 +72,7 @@ def run_trials(
                 shown = made.options.get("progress", True) and sys.stderr.isatty()
                 made.options = made.options | {"progress": shown}
                 if record.folder and not record.rows:
-                    record.rows = trial.number, made.folds[0].checksums()
+                    record.rows = trial.number, _checksums(made)
             except InputError as error:
                 finish(trial, [Outcome(error=error)])
         record.save()
@@ -91,6 +92,11 @@ def run_trials(
         kind = InputError if errors and isinstance(errors[0], InputError) else RunError
         raise kind(f"all {len(record.all)} trials failed; the first: {best.error}")
     return record.ranked()
+
+
+def _checksums(candidate: Candidate) -> list[float]:
+    train, _, held_out = candidate.folds[0].parts
+    return [*checksums_of(train), *checksums_of(held_out)]
 
 
 def _record_scores(trial: Trial, outcomes: Sequence[Outcome], metric: str) -> Exception | None:

@@ -188,10 +188,7 @@ def test_other_rows_of_the_same_name_are_not_resumed_on(cli):
     assert "other training rows" in run_on_table(cli, "there", "--resume").err
 
 
-def test_a_search_tells_moved_rows_from_others(cli):
+def test_a_search_cannot_tell_moved_rows_from_others(cli):
     begin_on_table(cli, "search: {trials: 2, space: {optimizer.weight_decay: [0.0, 0.1]}}")
     Path("here").rename("there")
-    assert "resuming after 2 trials" in run_on_table(cli, "there", "--resume").err
-    header, *rows = Path("there/rows.csv").read_text().splitlines()
-    Path("there/rows.csv").write_text("\n".join([header, *rows[::-1]]))
-    assert "begun with other rows" in run_on_table(cli, "there", "--resume").err
+    assert "data.train was" in run_on_table(cli, "there", "--resume").err

@@ -1,6 +1,7 @@
 """With a column of times, held-out rows come later than training rows, in any order of rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hebelnet as hn
@@ -79,7 +80,12 @@ def test_a_column_that_orders_no_rows_is_refused(column, message):
 
 
 @pytest.mark.parametrize(
-    "target", [np.where(DAYS < 40, DAYS, np.nan), np.where(DAYS < 40, "a", None)]
+    "target",
+    [
+        np.where(DAYS < 40, DAYS, np.nan),
+        np.where(DAYS < 40, "a", None),
+        np.where(DAYS < 40, "a", pd.NA),
+    ],
 )
 def test_rows_that_have_no_target_yet_count_for_no_share(target):
     before, after = hold_out(DataProvider(DAYS[:, None], {"y": target}), 0.25, time=0)

@@ -314,11 +314,11 @@ def test_a_bag_over_time_keeps_time_to_train_on_all_rows(monkeypatch, caplog):
     )
     _, metrics = over_time("time_limit=1e6")
     assert limits == pytest.approx([5e5, 1e6], rel=0.01)
-    assert "has not seen the latest" not in caplog.text
+    assert "have not seen the latest" not in caplog.text
     (only,) = metrics["portfolio"]["candidates"]
     assert only["score"] == pytest.approx(metrics["out_of_fold"]["loss"])
     over_time("time_limit=1e-9", out="late")
-    assert "has not seen the latest ones; raise time_limit" in caplog.text
+    assert "have not seen the latest ones; raise time_limit" in caplog.text
 
 
 def test_a_bag_over_time_has_the_same_folds_with_validation_rows():

@@ -143,14 +143,10 @@ class Times(L.Layer, name="edited_times"):
         return df_output * self.factor * self.percent, {}
 
 
-def test_an_edit_of_a_users_layer_is_saved_or_warned_of(tmp_path, caplog):
+def test_an_edit_of_a_users_layer_that_no_file_would_keep_is_warned_of(tmp_path, caplog):
     model = built([layer := Times(), SoftmaxLayer()], X, Y)
-    layer.factor = 3.0
-    assert layer.arguments() == {"factor": 3.0, "percent": 100.0, "width": None}
-    model.save(tmp_path / "model.h5")
-    np.testing.assert_array_equal(
-        hn.load(tmp_path / "model.h5").predict_proba(X), model.predict_proba(X)
-    )
+    train(model, DataProvider(X, Y), out=tmp_path)
+    hn.load(tmp_path / "best.h5").predict(X)
     assert not caplog.text
-    layer.percent = 0.5
-    assert "Times.percent differs from its argument" in caplog.text
+    layer.factor = 3.0
+    assert "a saved Times gets the factor that it was made with" in caplog.text

@@ -6,7 +6,7 @@ import pytest
 import hebelnet as hn
 from hebelnet.data import DataProvider
 from hebelnet.layers import HiddenLayer, LinearRegressionLayer, LogisticLayer, SoftmaxLayer
-from hebelnet.optimizers import SGD, AdamW, Cosine, Linear
+from hebelnet.optimizers import SGD, AdamW, Cosine, Linear, Muon
 from tests.toys import assert_same_weights, blobs, classifier, train
 
 DATA, HELD_OUT = DataProvider(*blobs(), 8), DataProvider(*blobs(20, seed=9))
@@ -113,3 +113,23 @@ def test_members_that_share_a_provider_keep_their_own_order_of_targets():
     models, data = [hn.NeuralNet([LogisticLayer()]) for _ in range(2)], DataProvider(x, y, 8)
     models[1].build(DataProvider(x, dict(reversed(y.items()))))
     assert_as_if_alone(models, [data] * 2, [SGD(0.1)] * 2, [data] * 2)
+
+
+class Untraceable(SGD, name=""):
+    def rule(self, w, g, state, c):
+        return w - c["rate"] * np.nan_to_num(g) * (1 + self.nesterov), state
+
+
+class OwnMuon(Muon, name=""):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Untraceable, OwnMuon])
+def test_users_optimizers_may_differ_in_all_that_their_rules_do_not_read(kind):
+    data, rules = (
+        DataProvider(*blobs(), 8),
+        [kind(0.1, momentum=m, clip_norm=m) for m in (0.5, 0.9)],
+    )
+    train(models := [classifier(), classifier()], data, rules, precision="fp64")
+    train(alone := classifier(), data, rules[1], precision="fp64")
+    assert_same_weights(models[1], alone, 1e-9)

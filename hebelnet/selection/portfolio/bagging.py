@@ -74,7 +74,6 @@ def bag_and_blend(
 
     history = mean_history([fit.histories[0] for fit in bags[used[0]]])
     history.seconds, history.out_of_time = time.perf_counter() - began, any(map(_is_cut, fits))
-    weights = {n: weights[n] / sum(weights[each] for each in kept) for n in kept}
     members = [model for bag in kept.values() for model in _models(bag)]
     blend = Blend(members, [weights[n] / len(bag) for n, bag in kept.items() for _ in bag])
     z, *each = (
@@ -124,15 +123,15 @@ def _on_all_rows(
 def _retrained(
     found: dict[Key, Outcome], bags: dict[int, list[Outcome]]
 ) -> dict[int, list[Outcome]]:
-    """The bags that were trained on all rows to their end, or if none was, those of the folds."""
+    """Each bag as it was trained on all rows, or if that did not finish, on the folds."""
     again = {n: [found[n, fold] for fold in range(len(bag))] for n, bag in bags.items()}
     whole = {n: bag for n, bag in again.items() if all(f.model and not _is_cut(f) for f in bag)}
-    if not whole:
+    if len(whole) < len(bags):
         log.warning(
-            "training on all rows did not finish, so the model has not seen the latest ones; %s",
+            "training on all rows did not finish, so some nets have not seen the latest ones; %s",
             next((fit.error for fit in found.values() if fit.error), "raise time_limit"),
         )
-    return whole or bags
+    return bags | whole
 
 
 def _trained(

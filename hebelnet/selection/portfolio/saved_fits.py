@@ -9,6 +9,7 @@ from hebelnet.core.registry import describe
 from hebelnet.model import checkpoint
 from hebelnet.model.loading import from_state
 from hebelnet.selection.fits import WITHOUT_EFFECT, Candidate, Key, Outcome
+from hebelnet.selection.prepared import checksums_of
 from hebelnet.training import History
 from hebelnet.training.checkpointing.resume_checks import comparable, same_rows
 
@@ -60,5 +61,5 @@ class SavedFits:
     def _rows(self, key: Key) -> list[float]:
         fold = self.candidates[key[0]].folds[key[1]]
         if id(fold) not in self._checksums:
-            self._checksums[id(fold)] = fold.checksums()
+            self._checksums[id(fold)] = checksums_of(fold.parts.held_out)
         return self._checksums[id(fold)]
