@@ -8,6 +8,7 @@ import numpy as np
 
 from hebelnet import linalg
 from hebelnet.backends import Array
+from hebelnet.backends.cpu.fast.cores import one_blas_thread
 from hebelnet.backends.lazy import Shape
 from hebelnet.backends.sparse import SparseRows
 
@@ -82,5 +83,6 @@ def starting_values(
 ) -> tuple[Array, Array]:
     """The weights, of that shape, and the biases."""
     if init == "data":
-        return from_data(rng, sample(), shape[1])
+        with one_blas_thread():  # so that a run repeats with any number of cores
+            return from_data(rng, sample(), shape[1])
     return INITIALIZERS[init](rng, *shape), np.zeros(shape[1], np.float32)

@@ -23,6 +23,7 @@ from hebelnet.layers import (
 )
 from hebelnet.optimizers import AdamW
 from tests.gradients import weights_of
+from tests.toys import assert_same_weights, inputs
 
 pytestmark = pytest.mark.skipif(not target.current().tile_width, reason="BLAS has the threads")
 
@@ -144,3 +145,14 @@ def test_the_strictest_limit_on_cores_holds(quota, limit, expected, monkeypatch)
     monkeypatch.setattr(joblib, "cpu_count", lambda: quota)
     with threadpool_limits(limit, "blas"):
         assert cores.available() == expected
+
+
+def test_weights_that_are_drawn_from_data_do_not_follow_the_threads():
+    def drawn(threads):
+        layers = [HiddenLayer(192, init="data") for _ in range(3)]
+        model, x = hn.NeuralNet([*layers, SoftmaxLayer()]), inputs(893, 777)
+        with threadpool_limits(threads, "blas"):
+            model.build(DataProvider(x, x[:, 0] > 0))
+        return model
+
+    assert_same_weights(drawn(1), drawn(2))

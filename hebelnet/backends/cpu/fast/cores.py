@@ -3,7 +3,12 @@
 import functools
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+_limiting = threading.RLock()  # or one thread might restore the limit that another had set
 
 
 def available() -> int:
@@ -20,6 +25,13 @@ def available() -> int:
     import joblib
 
     return min([int(joblib.cpu_count()), *limits])
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS rounds a product differently for each number of threads."""
+    with _limiting, _blas().limit(limits=1):
+        yield
 
 
 @functools.cache
