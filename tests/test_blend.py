@@ -120,3 +120,21 @@ def test_it_trains_in_a_list_has_its_rates_calibrated_and_freezes_as_one():
     for member, features in zip(one.members, before, strict=True):
         np.testing.assert_array_equal(member.activations(X, 0), features)
     assert hn.calibrate_rates(other, data).keys() == other.parameters().keys()
+
+
+def test_it_trains_on_streamed_rows(device):
+    (model, y), (other, _) = blend(), blend()
+    train(model, DataProvider(X, y, 16, shuffle=False, stream=True), device=device)
+    train(other, DataProvider(X, y, 16, shuffle=False), device=device)
+    assert_same_weights(model, other, 1e-5)
+
+
+def test_what_is_set_on_it_reaches_every_member():
+    model, _ = blend()
+    model.seed, model.steps_trained = 7, 0
+    assert [(member.seed, member.steps_trained) for member in model.members] == [
+        (7, 0),
+        (8, 0),
+        (9, 0),
+    ]
+    assert (model.seed, model.steps_trained) == (7, 0)

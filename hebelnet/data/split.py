@@ -10,6 +10,7 @@ import numpy as np
 from hebelnet.backends.sparse import is_scipy
 from hebelnet.core.errors import InputError, is_number, require, require_choice, require_count
 from hebelnet.core.remedies import remedy
+from hebelnet.data import old_splits
 from hebelnet.data.provider import Name, Provider, blocks_of, read_rows
 from hebelnet.data.subset import Subset, weighted_rows
 from hebelnet.data.tasks import MAX_WHOLE_CLASSES
@@ -135,7 +136,7 @@ def strata(data: Provider) -> Iterator[np.ndarray]:
 
 def _classes(data: Provider) -> Iterator[np.ndarray]:
     """The codes of each target column of classes: text, or whole numbers, few or without gaps."""
-    for y in _target_columns(data):
+    for y in () if old_splits.in_force() else _target_columns(data):
         if y.dtype.kind not in "biuf":
             yield numbered(np.array_split(y, 1 + len(y) // READ_ROWS))
             continue

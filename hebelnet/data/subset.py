@@ -7,6 +7,7 @@ import numpy as np
 from hebelnet.backends.arrays import as_array
 from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError
+from hebelnet.data import old_splits
 from hebelnet.data.provider import Provider, blocks_of, is_table, read_rows, read_weights
 
 STRIDE = 1 << 12
@@ -75,7 +76,7 @@ class Subset(Provider):
 
 def weighted_rows(data: Provider) -> Provider:
     """The provider without its rows of weight 0, which count as absent; itself if it has none."""
-    if not len(data) or read_weights(data, 0, 1) is None:
+    if not len(data) or read_weights(data, 0, 1) is None or old_splits.in_force():
         return data
     chosen = np.ones(len(data), bool)
     for start, stop in blocks_of(data, 1 << 16):

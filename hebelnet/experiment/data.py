@@ -1,6 +1,5 @@
 """Opening the rows that a `data:` section names."""
 
-import functools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,10 +42,6 @@ class Splits:
     test: Provider | None
     tasks: dict[str, Task] = field(default_factory=dict)
 
-    @functools.cached_property
-    def has_text(self) -> bool:
-        return self.preprocessing.finds_text(self.train)
-
 
 def open_splits(
     config: DataConfig, seed: int, output: OutputLayer | None, implied_task: Task | None = None
@@ -71,6 +66,15 @@ def open_splits(
     task, tasks = settle_task(config, output, train)
     config.task = stated_task  # or a run that began without it could not be resumed
     return Splits(config, name, task, config.preprocessing(), train, validation, test, tasks)
+
+
+def with_text_columns(splits: Splits) -> Splits:
+    """For the recipe. Other models take words only where they are told to."""
+    if not (found := splits.preprocessing.text_columns(splits.train)):
+        return splits
+    columns = dict(splits.config.columns or {}) | dict.fromkeys(found, "text")
+    config = splits.config.copy_with(columns=columns)
+    return replace(splits, config=config, preprocessing=config.preprocessing())
 
 
 def without_hold_out(splits: Splits) -> Splits:

@@ -6,6 +6,7 @@ It follows RealMLP (Holzmüller et al. 2024), with TabM's embedding of numbers (
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -79,10 +80,10 @@ class Recipe:
     log_link: bool = False
     variant: Variant = Variant()
     is_sparse: bool = False  # and too wide to be made dense
-    has_text: bool = False
+    texts: tuple[str, ...] = ()  # the columns of free text
 
     @classmethod
-    def of(cls, task: Task, data: Provider, loss: object = None, has_text: bool = False) -> Self:
+    def of(cls, task: Task, data: Provider, loss: object = None, texts: Sequence[str] = ()) -> Self:
         x = read_rows(data, 0, 1).x
         columns = len(getattr(x, "columns", x)) if is_table(x) else math.prod(x.shape[1:])
         classes = _count_classes(data) if task == "classification" else 0
@@ -96,7 +97,7 @@ class Recipe:
             log_link,
             Variant(),
             is_wide(x),
-            has_text,
+            tuple(texts),
         )
 
     def trunk(self, l2: float = 0.0) -> list[Layer]:
@@ -112,7 +113,7 @@ class Recipe:
                 HiddenLayer(SPARSE_UNITS, "linear", init="zeros", l2=l2),
                 GaussianNoise(SPARSE_NOISE),
             ]
-        layers += [TextNoise(self.text_noise)] * self.has_text
+        layers += [TextNoise(self.text_noise)] * bool(self.texts)
         layers.append(InputScale(rate_multiplier=32, decay_multiplier=share))
         dropout = dropout if variant.dropout is None else variant.dropout
         layers += [

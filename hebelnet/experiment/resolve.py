@@ -59,11 +59,10 @@ def _portfolio(raw: RawConfig, recipe: Recipe, variants: Sequence[Variant]) -> d
 
 
 def _recipe(splits: Splits | None, loss: str | None) -> Recipe:
-    return (
-        Recipe.of(splits.task, splits.train, loss, splits.has_text)
-        if splits
-        else Recipe("classification", 1, 1, 1)
-    )
+    if not splits:
+        return Recipe("classification", 1, 1, 1)
+    texts = [name for name, kind in splits.preprocessing.columns.items() if kind == "text"]
+    return Recipe.of(splits.task, splits.train, loss, texts)
 
 
 def make_model(config: Config, splits: Splits) -> NeuralNet:

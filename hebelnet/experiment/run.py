@@ -16,9 +16,9 @@ from hebelnet.config.schema import Config
 from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import InputError
 from hebelnet.core.notices import quiet
-from hebelnet.data import Provider
+from hebelnet.data import Provider, old_splits
 from hebelnet.data.time_split import warn_of_dates
-from hebelnet.experiment.data import Splits, open_splits, without_hold_out
+from hebelnet.experiment.data import Splits, open_splits, with_text_columns, without_hold_out
 from hebelnet.experiment.folder import in_progress, run_folder
 from hebelnet.experiment.presets.running import portfolio_metrics, run_portfolio, with_preset_chosen
 from hebelnet.experiment.resolve import make_model, resolve
@@ -31,6 +31,7 @@ from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.selection.cluster import workers_at
 from hebelnet.training import train
+from hebelnet.training.checkpointing.first_release import has_old_splits
 from hebelnet.training.distributed.ranks import ALONE, Ranks
 from hebelnet.training.logging.history import History
 
@@ -63,6 +64,8 @@ def run_config(
         folder = ranks.from_first(lambda: cleanup.enter_context(claim))
         if resume:
             raw = ranks.from_first(functools.partial(with_recipe_as_begun, raw, folder))
+            is_old = ranks.from_first(functools.partial(has_old_splits, folder))
+            cleanup.enter_context(old_splits.used_if(is_old))
         # With a cluster, this machine need not have a GPU.
         local_device = "auto" if config.cluster and requested == "cuda" else requested
         device, splits = _device_and_data(raw, config, local_device)
@@ -162,6 +165,8 @@ def _device_and_data(raw: RawConfig, config: Config, device: str) -> tuple[str, 
             chosen.result()  # with no GPU to start, a refusal comes before any data is read
         output = cast(OutputLayer, config.model.layers[-1]) if raw.has_model else None
         splits = open_splits(config.data, config.seed, output, raw.implied_task)
+        if not (raw.has_model or config.init or old_splits.in_force()):
+            splits = with_text_columns(splits)
         if config.init and config.data.scale == "auto":
             splits.config.scale = stored_scale(config.init)
         return chosen.result(), splits

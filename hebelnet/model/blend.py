@@ -21,6 +21,12 @@ class Blend(Ensemble):
     def __repr__(self) -> str:
         return f"Blend({self.members!r}, {self.member_weights})"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("seed", "steps_trained", "target_names"):
+            return super().__setattr__(name, value)
+        for i, member in enumerate(self.members):
+            setattr(member, name, (value + i) % 2**32 if name == "seed" else value)
+
     def prefix(self, member: int) -> str:
         return super().prefix(member) if member else ""
 

@@ -123,7 +123,8 @@ def _read(stream: BinaryIO, unread: int, sections: tuple[str, ...]) -> Tree:
                 f"({FORMAT_VERSION}); upgrade hebelnet"
             )
         text = array("manifest", file.attrs["manifest_crc32"], MAX_MANIFEST_BYTES).tobytes()
-        return {key: fetch(item) for key, item in json.loads(text).items() if key in sections}
+        tree = json.loads(text) | {"format_version": version}
+        return {key: fetch(item) for key, item in tree.items() if key in sections}
 
 
 def _checksum(values: np.ndarray) -> int:

@@ -82,7 +82,8 @@ def run_trials(
         except KeyboardInterrupt as stop:
             done = sum(trial.state != "pending" for trial in record.all)
             saved = f"; resume from {record.folder}" if record.folder else ""
-            raise KeyboardInterrupt(f"interrupted after {done} trials{saved}") from stop
+            stop.args = (f"interrupted after {done} trials{saved}",)
+            raise
         record.save_table()
         # A whole round that cannot even begin points at the setup, not at the settings.
         refused = len(errors) == len(record.all) > 3 and len({str(e) for e in errors}) == 1

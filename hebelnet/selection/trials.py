@@ -12,6 +12,7 @@ import numpy as np
 
 from hebelnet.core.errors import InputError
 from hebelnet.core.files import latest, save_or_divert, write_or_divert
+from hebelnet.data import old_splits
 from hebelnet.metrics import cost_sign
 from hebelnet.selection.space import Point, Space, values_at
 
@@ -62,7 +63,7 @@ class Trials:
     def save(self) -> None:
         if self.folder:
             record = {"metric": self.metric, "setup": self.setup, "rows": self.rows}
-            record["trials"] = [*map(vars, self.all)]
+            record |= {"old_splits": old_splits.in_force(), "trials": [*map(vars, self.all)]}
             write_or_divert(self.folder / "trials.json", _as_json(record).encode())
 
     def save_table(self) -> None:

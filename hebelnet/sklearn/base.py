@@ -61,7 +61,7 @@ class BaseMLP(Fitting, Explaining):
         rows = self._rows(X, y, sample_weight, reset=True)
         rows = merged(*rows) if len(rows[1]) <= MERGED_ROWS and not is_wide(rows[0]) else rows
         data, (task, options) = self._provider(*rows), self._task()
-        recipe = Recipe.of(task, data, options.get("loss"), Preprocessing().finds_text(data))
+        recipe = Recipe.of(task, data, options.get("loss"), Preprocessing().text_columns(data))
         validation = self._eval_rows(eval_set)
         device = choose_device(self.device)
         with quiet(logging.NOTSET if self.verbose else logging.INFO):
@@ -107,7 +107,8 @@ class BaseMLP(Fitting, Explaining):
         rows = self._rows(X, y, sample_weight, first, classes)
         data = self._provider(*rows)
         task, options = self._task()
-        recipe = Recipe.of(task, data, options.get("loss"))
+        texts = Preprocessing().text_columns(data) if first else ()
+        recipe = Recipe.of(task, data, options.get("loss"), texts)
         if first:
             require(self.time is None, "time", self.time, "left out for partial_fit")
             ok = options.get("threshold") != "f1"

@@ -134,5 +134,10 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         # Without a hidden layer, nothing could straighten out the robust scaling's smooth clip.
         scale: Any = "robust" if len(layers) > 1 else "standard"
         scale = "none" if recipe.is_sparse else scale
-        scaling = Preprocessing(scale, offset=getattr(self, "offset", None), monotone=self.monotone)
+        scaling = Preprocessing(
+            scale,
+            columns=dict.fromkeys(recipe.texts, "text"),
+            offset=getattr(self, "offset", None),
+            monotone=self.monotone,
+        )
         return NeuralNet(layers, seed, preprocessing=scaling)

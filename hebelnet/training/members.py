@@ -14,6 +14,7 @@ from hebelnet.model.stack import form
 from hebelnet.optimizers import Optimizer
 from hebelnet.training.distributed.ranks import ALONE, Ranks
 from hebelnet.training.distributed.shard import Shard
+from hebelnet.training.feed.resident import should_stream
 
 EXAMPLES: dict[type, str] = {
     NeuralNet: "a NeuralNet",
@@ -37,6 +38,7 @@ class Members:
     ranks: Ranks = ALONE
     places: Sequence[int] = ()  # of each model, or of its blend, in the caller's list
     has_blend: bool = False
+    one_by_one: bool = False
 
     @classmethod
     def of(
@@ -82,6 +84,15 @@ class Members:
             found = {getattr(provider, key) for provider in self.data}
             require(len(found) == 1, key, found, "the same for models trained together")
 
+    def for_device(self, ops: Ops) -> "Members":
+        """A blend's members each encode rows in their own way, so they cannot share a stream."""
+        if not self.has_blend:
+            return self
+        streams = self.data[0].stream
+        if all(model.is_built for model in self.models):
+            streams = should_stream(list(map(NeuralNet.encoded, self.models, self.own_data())), ops)
+        return replace(self, one_by_one=bool(self.ranks.most([bool(streams)])[0]))
+
     def by_shape(self) -> dict[tuple[int, ...], "Members"]:
         """Built models, by their places, in groups that can be one stack.
 
@@ -98,7 +109,7 @@ class Members:
                 len(encoder.id_sizes),
             )
             layers = self.has_blend and repr(form(model.network()))
-            groups.setdefault((layout, layers), []).append(place)
+            groups.setdefault(place if self.one_by_one else (layout, layers), []).append(place)
         lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]
         parts: Any = {
             tuple(places): [items and [items[i] for i in places] for items in lists]

@@ -7,10 +7,11 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from hebelnet.backends import choose_device, make_ops
 from hebelnet.core.errors import require, require_flag
 from hebelnet.core.files import PathLike
-from hebelnet.data import Provider
+from hebelnet.data import Provider, old_splits
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.optimizers import Optimizer
+from hebelnet.training.checkpointing.first_release import has_old_splits
 from hebelnet.training.checkpointing.folder import RunFolder
 from hebelnet.training.distributed.mpi import MpiRanks
 from hebelnet.training.distributed.ranks import ALONE
@@ -110,7 +111,9 @@ def train(
     all of them make this same call.
     """
     ranks = ALONE if comm is None else MpiRanks(comm)
-    members = Members.of(model, data, optimizer, validation, ranks)
+    is_old = ranks.from_first(lambda: resume and has_old_splits(out))
+    with old_splits.used_if(is_old):
+        members = Members.of(model, data, optimizer, validation, ranks)
     settings = TrainSettings(
         epochs,
         monitor,
@@ -134,10 +137,11 @@ def train(
     require_validation_for_tuning(members)
     device = choose_device(ranks.own_device(device, precision), precision)
     ops = make_ops(device, precision, engine)
-    first = not ranks.rank
+    first, members = not ranks.rank, members.for_device(ops)
 
     def run(members: Members, settings: TrainSettings, folder: RunFolder | None) -> list[History]:
-        return fit(members, settings, ops, folder, progress and first, tensorboard and first)
+        with old_splits.used_if(is_old):
+            return fit(members, settings, ops, folder, progress and first, tensorboard and first)
 
     if folder and folder.model.member_weights and len(members.by_shape()) > 1:
         histories = fit_in_turns(members, settings, folder, resume, run)

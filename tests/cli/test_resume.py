@@ -166,6 +166,21 @@ def begin_on_table(cli, section):
     assert run_on_table(cli, "here").code == 0
 
 
+def test_a_bag_that_is_terminated_says_so_and_resumes(cli, monkeypatch):
+    Path("here").mkdir()
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    np.savetxt("here/rows.csv", x, delimiter=",", header="a,b,y", comments="")
+    Path("here/table.yaml").write_text("data: {train: rows.csv, target: y}\npreset: balanced")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "hebelnet.training.setup.build_together", lambda *_: signal.raise_signal(signal.SIGTERM)
+        )
+        result = run_on_table(cli, "here", "training.epochs=2")
+    assert result.code == 128 + signal.SIGTERM
+    assert "interrupted after 0 of 5 nets; resume from" in result.err
+    assert run_on_table(cli, "here", "training.epochs=2", "--resume").code == 0
+
+
 @pytest.mark.parametrize("section", ["preset: fast", "preset: balanced"])
 def test_a_run_resumes_after_it_has_moved_with_its_data(cli, section):
     begin_on_table(cli, section)

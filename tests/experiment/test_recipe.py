@@ -81,7 +81,8 @@ def test_the_written_config_is_the_whole_recipe(tmp_path):
 @pytest.mark.parametrize(("epochs", "expected"), [(None, 0.996), (5, 0.96), (1, 0.8), ("x", 0.996)])
 def test_the_average_reaches_over_a_tenth_of_the_run(epochs, expected):
     data = DataProvider(np.zeros((5000, 1)), np.zeros(5000), 100)
-    tree = recipe_defaults(SimpleNamespace(task="regression", train=data, has_text=False), epochs)
+    splits = SimpleNamespace(task="regression", train=data, preprocessing=Preprocessing())
+    tree = recipe_defaults(splits, epochs)
     assert tree["training"] == {"epochs": 50, "average": expected}
 
 

@@ -75,6 +75,8 @@ def run(name, out, callbacks=()):
     model = hn.Ensemble(model, 2) if name == "ensemble" else model
     optimizer = HebelSGD(0.1, 0.5, True) if name == "nesterov" else AdamW(Cosine(0.05))
     data, held_out = rows(name, shuffle=name != "unshuffled"), DataProvider(-X, CLASSES)
+    if name == "zero_weights":
+        data = rows(name, weights=np.arange(len(X)) % 4)
     options = {"out": out, "resume": True, "restore_best": False, "callbacks": callbacks}
     hn.train(model, data, optimizer, 4, validation=held_out, **options, **OPTIONS)
     return answers(model, data)
@@ -83,6 +85,14 @@ def run(name, out, callbacks=()):
 def interrupt(epoch):
     if epoch.number == 2 and not epoch.member:
         signal.raise_signal(signal.SIGINT)
+
+
+def write_interrupted(name, path):
+    with tempfile.TemporaryDirectory() as out:
+        with suppress(KeyboardInterrupt):
+            run(name, out, [interrupt])
+        shutil.copy(Path(out, "last.h5"), path)
+        np.savez(path.with_suffix(".npz"), **run(name, out))
 
 
 def main():
@@ -94,12 +104,8 @@ def main():
         path.with_suffix(".pickle").write_bytes(pickle.dumps(model))
         np.savez(path.with_suffix(".npz"), **answers(model, rows(name)))
     (folder / "interrupted").mkdir()
-    for name in "shuffled", "unshuffled", "nesterov", "ensemble":
-        with tempfile.TemporaryDirectory() as out:
-            with suppress(KeyboardInterrupt):
-                run(name, out, [interrupt])
-            path = shutil.copy(Path(out, "last.h5"), folder / "interrupted" / f"{name}.h5")
-            np.savez(path.with_suffix(".npz"), **run(name, out))
+    for name in "shuffled", "unshuffled", "nesterov", "ensemble", "zero_weights":
+        write_interrupted(name, folder / "interrupted" / f"{name}.h5")
 
 
 if __name__ == "__main__":

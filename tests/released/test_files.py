@@ -5,6 +5,7 @@ import functools
 import json
 import pickle
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,14 @@ def test_a_pickled_model_predicts_as_it_did_and_is_whole(path, tmp_path):
 @stored("interrupted/*.h5")
 def test_an_interrupted_run_ends_as_it_would_have(path, tmp_path):
     shutil.copy(path, tmp_path / "last.h5")
+    assert_answers(make_models.run(path.stem, tmp_path), path)
+
+
+@stored("interrupted/zero_weights.h5")
+def test_a_run_keeps_its_split_when_it_is_interrupted_again(path, tmp_path):
+    shutil.copy(path, tmp_path / "last.h5")
+    with pytest.raises(KeyboardInterrupt):
+        make_models.run(path.stem, tmp_path, [lambda _: signal.raise_signal(signal.SIGINT)])
     assert_answers(make_models.run(path.stem, tmp_path), path)
 
 

@@ -171,7 +171,7 @@ def test_the_hashes_that_stored_models_depend_on():
     assert sorted(counts.data[:4]) == [1, 2, 2, 2]
 
 
-def test_only_free_text_is_taken_for_it():
+def test_only_free_text_is_taken_for_it(caplog):
     rng, n = np.random.default_rng(0), 120
     table = TABLE | {
         "name": [f"{a.title()}, Mr. {b.title()}" for a, b in rng.choice(FILLERS, (n, 2))],
@@ -179,10 +179,11 @@ def test_only_free_text_is_taken_for_it():
         "url": [f"https://example.org/a/b/c/d/{word}/{i}" for i, word in enumerate(FILLERS * 2)],
         "chinese": ["".join(map(chr, row)) for row in rng.integers(0x4E00, 0x4E40, (n, 9))],
     }
-    types = fitted(table).table.types
-    assert [name for name, kind in types.items() if kind == "text"] == ["review", "chinese"]
-    assert Preprocessing(drop=["review"]).finds_text(DataProvider(table))
-    assert not Preprocessing(drop=["review", "chinese"]).finds_text(DataProvider(table))
+    assert Preprocessing().text_columns(DataProvider(table)) == ["review", "chinese"]
+    assert Preprocessing(drop=["review"]).text_columns(DataProvider(table)) == ["chinese"]
+    assert not Preprocessing(drop=["review", "chinese"]).text_columns(DataProvider(table))
+    assert "text" not in fitted(table).table.types.values()  # as in the first release
+    assert "column 'chinese' looks like free text" in caplog.text
 
 
 def test_a_trainer_learns_words_that_its_first_batch_lacked(caplog):
@@ -267,7 +268,8 @@ def test_text_alone_is_learnt_by_any_estimator_and_from_few_rows(sizes, rows):
 
 def test_text_alone_is_learnt_by_a_plain_net_and_new_words_when_it_is_fine_tuned():
     texts = reviews(600)["review"]
-    y, model = ["good" in text for text in texts], hn.NeuralNet([HiddenLayer(16), SoftmaxLayer()])
+    y, encoder = ["good" in text for text in texts], Preprocessing(columns={"review": "text"})
+    model = hn.NeuralNet([HiddenLayer(16), SoftmaxLayer()], preprocessing=encoder)
     for word in "good", "super":
         x = {"review": [text.replace("good", word).replace("bad", f"un{word}") for text in texts]}
         train(model, DataProvider(x, y, 20), AdamW(0.003), 5)
@@ -291,7 +293,7 @@ def test_words_of_any_script(a, b, same):
 
 def test_text_that_begins_late_is_found_and_a_categorical_type_is_kept():
     late = {"review": [None] * 3_000 + reviews(600)["review"].tolist()}
-    assert Preprocessing().finds_text(DataProvider(late))
+    assert Preprocessing().text_columns(DataProvider(late)) == ["review"]
     coded = pa.table({"review": pa.array([*TABLE["review"]] * 2).dictionary_encode()})
     assert fitted(coded).table.types == {"review": "category"}
 

@@ -12,6 +12,7 @@ from hebelnet.backends import Array
 from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError, require
+from hebelnet.data import old_splits
 from hebelnet.data.preprocessing.bypass import fit_bypass
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
 from hebelnet.data.preprocessing.matrices import as_floats, surely_within
@@ -118,13 +119,13 @@ class Preprocessing(Stored):
             other._known_types = column_types(data, self.columns, self.drop)
         return other
 
-    def finds_text(self, data: Provider) -> bool:
-        """Whether these rows have a column that `fit` would take for free text."""
+    def text_columns(self, data: Provider) -> list[str]:
+        """The inputs of these rows that look like free text, and have no stated type."""
         if self.sequences or not is_table(read_rows(data, 0, 1).x):
-            return False
-        from hebelnet.data.preprocessing.table.fit_columns import has_text
+            return []
+        from hebelnet.data.preprocessing.table.fit_columns import text_columns
 
-        return has_text(data, self.columns, self.drop)
+        return text_columns(data, self.columns, self.drop)
 
     def pad_to(self, width: int) -> None:
         """Add columns of zeros, so that nets whose rows would differ in width can be one stack."""
@@ -216,7 +217,7 @@ class Preprocessing(Stored):
         if self.table and is_table(rows.x) and (not y or self.table.target_signs):
             self.table.inspect_targets(table := self.table.table(rows.x))
             y = y or self.table.targets(table)
-        if rows.weights.all():
+        if rows.weights.all() or old_splits.in_force():
             return y
         return {name: _blanked(values, rows.weights == 0) for name, values in y.items()}
 

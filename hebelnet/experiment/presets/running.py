@@ -25,6 +25,7 @@ from hebelnet.selection.cross_validation import in_row_order
 from hebelnet.selection.portfolio.bagging import Bagged, bag_and_blend
 from hebelnet.selection.portfolio.candidates import Design, candidates_of
 from hebelnet.training.checkpointing.folder import write_history
+from hebelnet.training.checkpointing.signals import terminated_as_by_ctrl_c
 
 
 def with_preset_chosen(
@@ -72,7 +73,7 @@ def run_portfolio(
     candidates = candidates_of(
         designs, template, config.training | {"device": device}, folds, splits.train
     )
-    with workers_at(config.cluster, device) as workers:
+    with workers_at(config.cluster, device) as workers, terminated_as_by_ctrl_c():
         bagged = bag_and_blend(candidates, folds, workers, here, deadline, folder / MEMBERS)
     blend, scored = bagged.model, bagged.out_of_fold
     blend.metadata = model.metadata

@@ -16,6 +16,7 @@ from hebelnet.core.errors import InputError, require
 from hebelnet.core.files import PathLike, latest, remove_partials, save_or_divert, write_or_divert
 from hebelnet.model import checkpoint
 from hebelnet.model.neural_net import members_of
+from hebelnet.training.checkpointing.first_release import has_old_splits
 from hebelnet.training.checkpointing.resume_checks import (
     checksums,
     require_same_preprocessing,
@@ -57,6 +58,7 @@ class RunFolder:
         self.ranks = members.ranks
         self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
         self.saved: dict[str, Any] = {}
+        self.marks: checkpoint.Tree = {}  # for last.h5
         self.at_cut: dict[str, Any] = {}
         self.streamed = False
         self.next_save = 0.0
@@ -79,6 +81,7 @@ class RunFolder:
 
     def _read(self) -> dict[str, Any]:
         model = self.model
+        self.marks = {"old_splits": True} if has_old_splits(self.path) else {}
         with checkpoint.reading(latest(self.last), "model", "training") as tree:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
@@ -144,7 +147,7 @@ class RunFolder:
         """Put the finished model, which has learnt more since, in the file that has its weights."""
         if not self.ranks.rank:
             path = self.best if is_best else self.last
-            with checkpoint.reading(latest(path), "training") as kept:
+            with checkpoint.reading(latest(path), "training", "old_splits") as kept:
                 tree = {"model": self.model.state(), **kept}
             save_or_divert(path, lambda path: checkpoint.write(path, tree))
 
@@ -164,7 +167,7 @@ class RunFolder:
             run.refit_biases(everyone, best=False)
             changed = [n for n, p in model.parameters().items() if p.value is not before[n]]
             training = training | {"before_refit": {name: before[name] for name in changed}}
-        tree = {"model": model.state(), "training": training}
+        tree = {"model": model.state(), "training": training, **self.marks}
         save_or_divert(self.last, lambda path: checkpoint.write(path, tree))
         best_epochs = [history.best_epoch for history in run.histories]
         if (all(best_epochs) and best_epochs != self.saved_best) or run.finished:

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Self
 
@@ -18,8 +20,7 @@ class HeldSignals:
     """Notes the first signal in `received`. A second one acts at once."""
 
     def __init__(self, *numbers: signal.Signals) -> None:
-        on_main = threading.current_thread() is threading.main_thread()
-        self.numbers = numbers if on_main else ()
+        self.numbers = numbers if _is_main_thread() else ()
         self.received = 0
         self.handlers: dict[int, Any] = {}
 
@@ -36,3 +37,21 @@ class HeldSignals:
     def _note(self, number: int, _: FrameType | None) -> None:
         self.received = number
         self.__exit__()
+
+
+@contextmanager
+def terminated_as_by_ctrl_c() -> Iterator[None]:
+    """So that SIGTERM, where it is not held, also says where the run stands, and cleans up."""
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        raise Interrupted("interrupted", number)
+
+    is_free = _is_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    with ExitStack() as undo:
+        if is_free:
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
+        yield
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -71,7 +71,8 @@ def fit_columns(
             continue
         if kind == "category":
             fitted = Categories.fitted(sample.source, name, counts[name])
-            overview.add_categories(name, counts[name], fitted)
+            is_wordy = name not in given and is_free_text(sample, name)
+            overview.add_categories(name, counts[name], fitted, is_wordy)
             if name not in given:
                 overview.check_for_marker(name, counts[name])
             if any(fitted.values):
@@ -105,18 +106,19 @@ def column_types(data: Provider, given: Mapping[str, str], drop: Collection[str]
     return _types(*_sample(data, given), drop)
 
 
-def has_text(data: Provider, given: Mapping[str, str], drop: Collection[str]) -> bool:
-    """Whether `column_types` would find any, which this tells far sooner for most tables."""
-    if "text" not in given.values():
-        some, _ = _sample(data, {}, brief=True)
-        some = some[np.arange(0, len(some), -(-len(some) // LOOKED_AT))]
-        names = [name for name in some.columns if is_text(some.stored_type(name))]
-        if not (
-            names
-            and matches(some.source.stacked(some.cells, names, pa.large_string()), WORDY).any()
-        ):
-            return False
-    return "text" in column_types(data, given, drop).values()
+def text_columns(data: Provider, given: Mapping[str, str], drop: Collection[str]) -> list[str]:
+    some, _ = _sample(data, {}, brief=True)  # which rules out most tables far sooner
+    some = some[np.arange(0, len(some), -(-len(some) // LOOKED_AT))]
+    names = [name for name in some.columns if is_text(some.stored_type(name))]
+    if not (
+        names and matches(some.source.stacked(some.cells, names, pa.large_string()), WORDY).any()
+    ):
+        return []
+    sample, given = _sample(data, given)
+    inferred = (
+        n for n, k in _types(sample, given, drop).items() if k == "category" and n not in given
+    )
+    return [name for name in inferred if is_free_text(sample, name)]
 
 
 def _sample(
@@ -144,7 +146,4 @@ def _types(sample: Table, given: Mapping[str, str], drop: Collection[str]) -> di
         cause = "which is not an input, but dropped, a target, the weights or the group"
         raise SettingError(f"columns names {listing(idle)}, {cause}", "columns")
     inferred = infer_types(sample, [name for name in kept if name not in given])
-    inferred |= {
-        n: "text" for n, k in inferred.items() if k == "category" and is_free_text(sample, n)
-    }
     return {name: given.get(name) or inferred[name] for name in kept}

@@ -77,13 +77,18 @@ class Overview:
     def add_index(self, name: str) -> None:
         self.lines.append((name, "number", "0", "left out: row numbers"))
 
-    def add_categories(self, name: str, counts: CategoryCounts, categories: Categories) -> None:
+    def add_categories(
+        self, name: str, counts: CategoryCounts, categories: Categories, is_free_text: bool
+    ) -> None:
         gaps, count = counts[None], len(counts) - (None in counts)
         about = f"{count:,} values, {'embedded' if categories.embedded else 'one-hot'}"
         if not any(categories.values):
             about = f"left out: {'no value repeats' if count else 'empty'}"
         self.lines.append((name, "category", f"{gaps:,}", about))
-        if count >= 2 * FEW and count > 0.9 * (counts.total() - gaps):
+        if is_free_text:
+            advice = "to learn from its words, give it the type text under columns"
+            self.warnings.append(f"column {name!r} looks like free text; {advice}")
+        elif count >= 2 * FEW and count > 0.9 * (counts.total() - gaps):
             self.warnings.append(_id_warning(name))
 
     def check_for_marker(self, name: str, counts: CategoryCounts) -> None:
