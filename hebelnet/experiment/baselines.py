@@ -85,8 +85,8 @@ def _linear(scored: Scored) -> NeuralNet:
     head = clone(output, {})
     for (_, known), (_, layer) in zip(output.walk(), head.walk(), strict=True):
         if isinstance(layer, ClassifyingHead) and isinstance(known, ClassifyingHead):
+            layer.threshold, layer.refit_bias = None, False  # first, as it resets the classes
             layer.expect_classes(known.classes)
-            layer.threshold, layer.refit_bias = None, False
     return NeuralNet([head], preprocessing=Preprocessing(**settings))
 
 

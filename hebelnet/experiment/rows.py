@@ -32,6 +32,8 @@ def open_rows(
     """
     given = {key: value for key, value in options.items() if value is not None}
     if source is not None and (source not in NAMES or Path(source).is_file()):
+        ok = labels is None or format_of(Path(source)).open_arrays
+        require(ok, "--labels", str(labels), "left out for a table; name its column with --target")
         return _open_for(model, (Path(source), labels) if labels else Path(source), config, given)
     require(labels is None, "--labels", str(labels), "left out unless DATA is a file")
     if source is None and config is None:

@@ -5,16 +5,18 @@ import functools
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hebelnet.config.dump import plain
 from hebelnet.config.raw import RawConfig
 from hebelnet.config.schema import Config
+from hebelnet.config.sections.data import DataConfig
 from hebelnet.config.validation import validate
 from hebelnet.core.errors import InputError, listing
 from hebelnet.core.registry import clone, is_built_in
 from hebelnet.data import Preprocessing, Provider
-from hebelnet.data.provider import blocks_of
+from hebelnet.data.provider import as_names, blocks_of
+from hebelnet.data.tasks import Task
 from hebelnet.experiment.data import Splits
 from hebelnet.layers import Layer, OutputLayer
 from hebelnet.layers.base import inner_layers
@@ -24,6 +26,16 @@ from hebelnet.model.summary import holds_layers
 
 RATE = 0.002  # the recipe's own would undo what has been learnt
 log = logging.getLogger("hebelnet")
+
+
+def with_checkpoints_targets(data: DataConfig, init: Path) -> tuple[DataConfig, Task | None]:
+    """Columns of the same names pose the same task, in whatever order and with whatever values."""
+    source = _loaded(init)
+    names, head = source.target_names, source.head
+    if not source.preprocessing.table or sorted(as_names(data.target)) != sorted(names):
+        return data, None
+    task = cast(Task, head.task_kinds(len(names))[0]) if is_built_in(head) else None
+    return data.copy_with(target=names) if names[1:] else data, task
 
 
 def with_checkpoints_layers(
@@ -69,6 +81,8 @@ def warm_started(config: Config, layers: list[Layer], rows: Provider) -> NeuralN
         model = model.with_head(head)
     for i, member in enumerate(members_of(model)):
         member.seed = (config.seed + i) % 2**32
+        if member.preprocessing.table:
+            member.preprocessing.table.adopt_notation(rows)
     return model
 
 

@@ -62,12 +62,13 @@ def _gallery(images: np.ndarray, rows: np.ndarray, verdicts: Sequence[tuple[Html
 
 def _table_cells(rows: Sequence[Any], places: np.ndarray) -> tuple[list[Any], list[list[Any]]]:
     """The heading, and for each row its number in the file and its cells as they were written."""
-    from hebelnet.data.tables.frames import as_table  # here, since Arrow is slow to import
+    from hebelnet.data.readers.arrow_types import as_python  # here, since Arrow is slow to import
+    from hebelnet.data.tables.frames import as_table
 
     names, cells = as_table(rows[0]).columns[:MOST_COLUMNS], []
     for row, place in zip(rows, places, strict=False):
         one = as_table(row)
-        values = [one.column(name)[0].as_py() for name in names]
+        values = [as_python(one.column(name)[:1])[0] for name in names]
         texts = [number(v, 6) if isinstance(v, float) else v for v in values]
         place = one.rows[0] if one is row else place  # a held-out row knows where it came from
         cells.append([place + 1, *(None if text is None else label(text) for text in texts)])

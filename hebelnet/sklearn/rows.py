@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from hebelnet.core.errors import InputError
 from hebelnet.data.provider import is_table
+from hebelnet.data.readers.arrow_types import as_python
 from hebelnet.data.row_forms import as_cells, as_rows
 from hebelnet.data.tables.frames import as_table
 
@@ -81,10 +82,15 @@ def merged(x: Any, y: np.ndarray, weights: np.ndarray) -> Rows:
     Two copies of a row then give exactly the fit that a weight of 2 gives.
     """
     x = x.toarray() if issparse(x) else x
-    cells = x.to_pylist() if isinstance(x, pa.Table) else x.tolist()
+    cells = _records(x) if isinstance(x, pa.Table) else x.tolist()
     keys = np.array([repr(row) for row in zip(cells, y.tolist(), strict=True)], object)
     _, first, places = np.unique(keys, return_index=True, return_inverse=True)
     return _take(x, first), y[first], np.bincount(places, weights)
+
+
+def _records(x: pa.Table) -> list[dict[str, Any]]:
+    rows = zip(*map(as_python, x.columns), strict=True)
+    return [dict(zip(x.column_names, row, strict=True)) for row in rows]
 
 
 def _take(x: Any, rows: np.ndarray) -> Any:

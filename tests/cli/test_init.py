@@ -89,3 +89,35 @@ def test_it_resumes_after_the_checkpoint_has_moved(run):
 
 def test_an_input_of_the_checkpoint_cannot_become_the_group(run):
     assert "or the group" in run("init=a/best.h5", "data.group=city", code=2).err
+
+
+def test_a_class_that_the_new_rows_lack_stays(run):
+    table = customers(90) | {"grade": np.arange(90) % 3}
+    save("old.csv", table)
+    save("new.csv", table | {"grade": np.arange(90) % 2})
+    run("data={train: old.csv, target: grade}", "training.epochs=1", out="three")
+    run("--init", "three/best.h5", "data.target=grade", "data.test=new.csv")
+    assert hn.load("b/best.h5").layers[-1].classes == [0, 1, 2]
+    assert "linear" in Path("b/report.html").read_text("utf-8").lower()
+
+
+@pytest.mark.parametrize(("before", "after"), [("n", "n"), ("[n, m]", "[m, n]")])
+def test_the_same_columns_keep_their_task_and_head(run, before, after):
+    table = customers(90) | {"m": np.arange(90) / 7}
+    save("old.csv", table | {"n": np.arange(90)})
+    save("new.csv", table | {"n": np.arange(90) % 3})
+    run("data.train=old.csv", f"data.target={before}", "training.epochs=1", out="counts")
+    for more in [], ["--resume"]:
+        result = run("--init", "counts/best.h5", f"data.target={after}", *more)
+        assert "task: regression" in result.err
+        assert "new output layer" not in result.err
+
+
+@pytest.mark.parametrize("target", ["churn", "vip"])
+def test_markers_of_missing_values_are_remembered(run, target):
+    table = customers(80) | {"vip": np.arange(80) % 2}
+    save("new.csv", table | {"age": np.where(np.arange(80) % 9, table["age"], -999)})
+    run("--init", "a/best.h5", "data.missing=[-999]", f"data.target={target}")
+    marked, empty = (customers(3) | {"age": np.full(3, value)} for value in (-999, np.nan))
+    model = hn.load("b/best.h5")
+    np.testing.assert_array_equal(model.predict_proba(marked), model.predict_proba(empty))

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,6 +34,16 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     ):
         return _texts([None if cell is None else _as_text(cell) for cell in column.to_pylist()])
     return column
+
+
+def as_python(cells: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """`to_pylist`, but with times to the microsecond: for nanoseconds, Arrow needs pandas."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if pa.types.is_timestamp(kind):
+        cells = cells.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False)
+    elif pa.types.is_time64(kind):
+        cells = cells.cast(kind).cast(pa.time64("us"), safe=False)
+    return list(cells.to_pylist())
 
 
 def unmarked(text: pa.Array, markers: Sequence[str]) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hebelnet.core.errors import InputError
 from hebelnet.data.provider import as_records, is_single
-from hebelnet.data.readers.arrow_types import PANDAS_INDEX, plain
+from hebelnet.data.readers.arrow_types import PANDAS_INDEX, as_python, plain
 from hebelnet.data.readers.source import InMemorySource, unique_names
 from hebelnet.data.row_forms import UnnamedColumns
 from hebelnet.data.tables.cells import number_rows
@@ -167,5 +167,5 @@ def as_labels(series: Any) -> np.ndarray:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if column.null_count and not pa.types.is_floating(column.type):
-        return np.array(column.to_pylist(), object)
+        return np.array(as_python(column), object)
     return np.asarray(column)

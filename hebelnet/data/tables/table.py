@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hebelnet.core.errors import InputError
 from hebelnet.core.spelling import clean_text
-from hebelnet.data.readers.arrow_types import unmarked
+from hebelnet.data.readers.arrow_types import as_python, unmarked
 from hebelnet.data.readers.read_options import ReadOptions
 from hebelnet.data.readers.source import Source
 from hebelnet.data.tables.table_format import TableFormat
@@ -84,7 +84,7 @@ class Table:
     def refuse(self, name: str, cells: np.ndarray, cause: str) -> NoReturn:
         """Raise an error that names the first of the flagged `cells`."""
         first = int(cells.argmax())
-        value = self.values(name)[first].as_py()
+        (value,) = as_python(self.values(name)[first : first + 1])
         shown = "an empty cell" if value is None else repr(str(value)[:60])
         place = self.source.place(int(self.rows[first]))
         raise InputError(f"{self.source.name}, {place}, column {name!r}: {shown} {cause}")

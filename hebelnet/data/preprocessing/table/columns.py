@@ -154,7 +154,15 @@ class Columns:
             if kind == "number" and (column := sample.source.find(name))
         }
 
+    def adopt_notation(self, data: Provider) -> None:
+        """What is stated of a table to fine-tune on holds for later ones, as training's did."""
+        stated = self.table(read_rows(data, 0, 1).x).source.options
+        self.missing = [*dict.fromkeys([*self.missing, *(stated.missing or ())])]
+        self.decimal = stated.decimal or self.decimal
+        self.date_format = stated.date_format or self.date_format
+
     def refit_targets(self, data: Provider) -> None:
+        self.adopt_notation(data)
         seen = Overview()
         for block in blocks_of(data, 1 << 16):
             seen.count_targets(data.read_targets(*block))
