@@ -3,10 +3,16 @@
 It kept rows of weight 0 with their targets, and could leave a class out of the training rows.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
+from hebelnet.data.provider import Provider
+
+log = logging.getLogger("hebelnet")
 _in_force = ContextVar("old_splits", default=False)
 
 
@@ -21,3 +27,23 @@ def used_if(wanted: bool) -> Iterator[None]:
         yield
     finally:
         _in_force.reset(token)
+
+
+def note_origin(parts: Sequence[Provider], split: Callable[[], Sequence[Provider]]) -> None:
+    """A program splits its rows before `train` can tell whose run it resumes."""
+    for i, part in enumerate(() if in_force() else parts):
+        vars(part)["_origin"] = split, i
+
+
+def split_again(part: Provider) -> Provider:
+    """The rows that the first release gave in place of these, if its splits are in force."""
+    if not (in_force() and "_origin" in vars(part)):
+        return part
+    split, i = vars(part)["_origin"]
+    old: Provider = split()[i]
+    if np.array_equal(vars(old)["chosen"], vars(part)["chosen"]):
+        return part
+    if not i:
+        log.warning("the run goes on with its own split; `hold_out` now holds out other rows")
+    old.batch_size, old.shuffle, old.stream = part.batch_size, part.shuffle, part.stream
+    return old

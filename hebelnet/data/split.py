@@ -1,5 +1,6 @@
 """Holding rows out for validation."""
 
+import functools
 import logging
 import math
 from collections.abc import Iterable, Iterator
@@ -45,7 +46,7 @@ def hold_out(
     require(ok, "validation", validation, "a fraction between 0 and 1")
     require_choice("split", split, get_args(Split))
     require_count("seed", seed, least=0)
-    data = weighted_rows(data)
+    call, data = functools.partial(hold_out, data, validation, split, seed), weighted_rows(data)
     rng, wanted = np.random.default_rng([seed, 1]), max(1, round(validation * len(data)))
     held = np.zeros(len(data), bool)
     if time is not None:
@@ -70,7 +71,10 @@ def hold_out(
         raise InputError(
             f"validation: {validation} of {len(data):,} rows leaves one part empty; {advice}"
         )
-    return Subset(data, ~held), Subset(data, held)
+    parts = Subset(data, ~held), Subset(data, held)
+    if time is None:
+        old_splits.note_origin(parts, call)
+    return parts
 
 
 def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:

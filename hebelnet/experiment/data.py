@@ -1,5 +1,6 @@
 """Opening the rows that a `data:` section names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from hebelnet.core.errors import SettingError, listing, require
 from hebelnet.data import FileProvider, Preprocessing, Provider, hold_out
 from hebelnet.data.preprocessing.settings import Scale
 from hebelnet.data.preprocessing.sparse import is_wide
-from hebelnet.data.provider import is_table, read_rows
+from hebelnet.data.provider import as_names, is_table, read_rows
 from hebelnet.data.readers.formats import format_of
 from hebelnet.data.subset import Subset
 from hebelnet.data.tasks import Task
@@ -68,12 +69,16 @@ def open_splits(
     return Splits(config, name, task, config.preprocessing(), train, validation, test, tasks)
 
 
-def with_text_columns(splits: Splits) -> Splits:
-    """For the recipe. Other models take words only where they are told to."""
-    if not (found := splits.preprocessing.text_columns(splits.train)):
-        return splits
-    columns = dict(splits.config.columns or {}) | dict.fromkeys(found, "text")
-    config = splits.config.copy_with(columns=columns)
+def text_names(config: DataConfig) -> list[str]:
+    return [name for name, kind in (config.columns or {}).items() if kind == "text"]
+
+
+def with_text_columns(splits: Splits, names: Sequence[str]) -> Splits:
+    """With the type text for those of these columns that have no other, and are not dropped."""
+    stated, dropped = dict(splits.config.columns or {}), as_names(splits.config.drop)
+    columns = {k: v for k, v in stated.items() if not (k in names and k in dropped)}
+    columns |= {name: "text" for name in names if name not in {*stated, *dropped}}
+    config = splits.config if columns == stated else splits.config.copy_with(columns=columns)
     return replace(splits, config=config, preprocessing=config.preprocessing())
 
 

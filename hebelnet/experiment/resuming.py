@@ -11,7 +11,7 @@ from hebelnet.config.dump import plain
 from hebelnet.config.raw import RawConfig
 from hebelnet.config.schema import Config
 from hebelnet.core.errors import InputError
-from hebelnet.experiment.data import Splits
+from hebelnet.experiment.data import Splits, text_names
 from hebelnet.experiment.resolve import resolve
 from hebelnet.model.loading import load
 from hebelnet.model.neural_net import NeuralNet
@@ -40,6 +40,11 @@ def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
         return replace(raw, begun_with=sections)
     sections |= {"portfolio": tree["portfolio"]}
     return replace(raw, begun_with=sections, chosen=None if raw.tree.get("portfolio") else preset)
+
+
+def texts_as_begun(folder: Path) -> list[str] | None:
+    """The columns that the run takes for text, if it has begun."""
+    return text_names(resolve(found[0]).data) if (found := _begun(folder)) else None
 
 
 def require_same_run(folder: Path, config: Config, splits: Splits) -> None:

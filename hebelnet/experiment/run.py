@@ -23,7 +23,7 @@ from hebelnet.experiment.folder import in_progress, run_folder
 from hebelnet.experiment.presets.running import portfolio_metrics, run_portfolio, with_preset_chosen
 from hebelnet.experiment.resolve import make_model, resolve
 from hebelnet.experiment.results import RunResult, evaluate_run
-from hebelnet.experiment.resuming import require_same_run, with_recipe_as_begun
+from hebelnet.experiment.resuming import require_same_run, texts_as_begun, with_recipe_as_begun
 from hebelnet.experiment.search_space import SearchSpace
 from hebelnet.experiment.selection import Selection
 from hebelnet.experiment.warm_start import stored_scale, with_checkpoints_targets
@@ -62,13 +62,14 @@ def run_config(
     with ExitStack() as cleanup:
         claim = run_folder(out or raw.out, prefix, resume)
         folder = ranks.from_first(lambda: cleanup.enter_context(claim))
+        texts = ranks.from_first(functools.partial(texts_as_begun, folder)) if resume else None
         if resume:
             raw = ranks.from_first(functools.partial(with_recipe_as_begun, raw, folder))
             is_old = ranks.from_first(functools.partial(has_old_splits, folder))
             cleanup.enter_context(old_splits.used_if(is_old))
         # With a cluster, this machine need not have a GPU.
         local_device = "auto" if config.cluster and requested == "cuda" else requested
-        device, splits = _device_and_data(raw, config, local_device)
+        device, splits = _device_and_data(raw, config, local_device, texts)
         worker_device = requested if config.cluster else device
         raw = with_preset_chosen(raw, config, splits, device, ranks.size)
         config = resolve(raw, splits)
@@ -156,7 +157,9 @@ def _best_trial_model(config: Config, splits: Splits) -> NeuralNet:
     return model
 
 
-def _device_and_data(raw: RawConfig, config: Config, device: str) -> tuple[str, Splits]:
+def _device_and_data(
+    raw: RawConfig, config: Config, device: str, texts: list[str] | None
+) -> tuple[str, Splits]:
     """Choose the device and open the data, in parallel: starting a GPU takes a second."""
     choose = choose_device if config.cluster else start_device  # a worker may need this GPU
     with ThreadPoolExecutor(1) as pool:
@@ -168,8 +171,9 @@ def _device_and_data(raw: RawConfig, config: Config, device: str) -> tuple[str, 
         if config.init and not raw.has_model:
             data, task = with_checkpoints_targets(data, config.init)
         splits = open_splits(data, config.seed, output, raw.implied_task or task)
-        if not (raw.has_model or config.init or old_splits.in_force()):
-            splits = with_text_columns(splits)
+        if not (raw.has_model or config.init):  # others take words only where they are told to
+            texts = splits.preprocessing.text_columns(splits.train) if texts is None else texts
+            splits = with_text_columns(splits, texts)
         if config.init and config.data.scale == "auto":
             splits.config.scale = stored_scale(config.init)
         return chosen.result(), splits

@@ -16,7 +16,7 @@ from hebelnet.config.signatures import parameters_of
 from hebelnet.config.tree import place_of
 from hebelnet.config.validation import construct, validate
 from hebelnet.core.errors import InputError, listing
-from hebelnet.experiment.data import Splits
+from hebelnet.experiment.data import Splits, text_names, with_text_columns
 from hebelnet.experiment.resolve import resolve
 from hebelnet.optimizers import Optimizer
 from hebelnet.selection.space import Range
@@ -68,9 +68,8 @@ class SearchSpace:
             update = {k: v for k in changed if (v := getattr(data, k)) != "auto"}
             data, train = splits.config.copy_with(**update), copy.copy(splits.train)
             train.batch_size, train.shuffle = data.batch_size or train.batch_size, data.shuffle
-            splits = dataclasses.replace(
-                splits, config=data, train=train, preprocessing=data.preprocessing()
-            )
+            texts = text_names(splits.config)
+            splits = with_text_columns(dataclasses.replace(splits, config=data, train=train), texts)
         return resolve(raw, splits), splits
 
     def _targets(self, key: str) -> list[list[str]]:

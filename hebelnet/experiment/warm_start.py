@@ -31,11 +31,17 @@ log = logging.getLogger("hebelnet")
 def with_checkpoints_targets(data: DataConfig, init: Path) -> tuple[DataConfig, Task | None]:
     """Columns of the same names pose the same task, in whatever order and with whatever values."""
     source = _loaded(init)
-    names, head = source.target_names, source.head
-    if not source.preprocessing.table or sorted(as_names(data.target)) != sorted(names):
+    names, head, table = source.target_names, source.head, source.preprocessing.table
+    if not table or sorted(as_names(data.target)) != sorted(names):
         return data, None
-    task = cast(Task, head.task_kinds(len(names))[0]) if is_built_in(head) else None
-    return data.copy_with(target=names) if names[1:] else data, task
+    data = data.copy_with(target=names) if names[1:] else data
+    if data.task or not is_built_in(head):
+        return data, None
+    task = cast(Task, head.task_kinds(len(names))[0])
+    if task == "classification":  # whose numbers may be probabilities, and so no labels
+        numbers = {name: kind for name, kind in table.target_types.items() if kind == "number"}
+        data = data.copy_with(columns=numbers | dict(data.columns or {})) if numbers else data
+    return data, task
 
 
 def with_checkpoints_layers(

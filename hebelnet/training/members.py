@@ -7,6 +7,7 @@ from typing import Any, Self
 from hebelnet.backends import Ops
 from hebelnet.core.errors import InputError, require, require_count, require_flag
 from hebelnet.data import Provider
+from hebelnet.data.old_splits import split_again
 from hebelnet.data.subset import weighted_rows
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import NeuralNet, members_of
@@ -147,6 +148,7 @@ def _weighted(providers: list[Provider]) -> list[Provider]:
     Unshuffled batches stay as the user laid them out, which is how a `Trainer` would get them.
     """
     distinct = {id(provider): provider for provider in providers}
+    distinct = {key: split_again(provider) for key, provider in distinct.items()}
     weighted = {key: weighted_rows(p) if p.shuffle else p for key, p in distinct.items()}
     return [weighted[id(provider)] for provider in providers]
 

@@ -121,3 +121,15 @@ def test_markers_of_missing_values_are_remembered(run, target):
     marked, empty = (customers(3) | {"age": np.full(3, value)} for value in (-999, np.nan))
     model = hn.load("b/best.h5")
     np.testing.assert_array_equal(model.predict_proba(marked), model.predict_proba(empty))
+
+
+def test_a_head_that_learnt_probabilities_reads_them_again(run):
+    save("new.csv", customers(80) | {"p": np.linspace(0.05, 0.95, 80)})
+    run("data.target=p", LAYERS % (5, "false", "logistic"), out="soft")
+    assert "new output layer" not in run("--init", "soft/best.h5", "data.target=p").err
+
+
+def test_a_new_head_refuses_targets_as_a_new_model_does(run):
+    save("new.csv", customers(80) | {"grade": np.arange(80) % 3})
+    more = "data.target=grade", LAYERS % (5, "false", "logistic")
+    assert "use a softmax layer" in run("--init", "a/best.h5", *more, code=2).err

@@ -14,7 +14,7 @@ import numpy as np
 
 import hebelnet as hn
 from hebelnet import layers as L
-from hebelnet.data import DataProvider, Preprocessing
+from hebelnet.data import DataProvider, Preprocessing, hold_out
 from hebelnet.model.checkpoint import FORMAT_VERSION
 from hebelnet.optimizers import AdamW, Cosine, HebelSGD
 
@@ -77,9 +77,11 @@ def run(name, out, callbacks=()):
     data, held_out = rows(name, shuffle=name != "unshuffled"), DataProvider(-X, CLASSES)
     if name == "zero_weights":
         data = rows(name, weights=np.arange(len(X)) % 4)
+    if name == "hold_out":
+        data, held_out = hold_out(rows(name, weights=np.arange(len(X)) % 4), 0.25)
     options = {"out": out, "resume": True, "restore_best": False, "callbacks": callbacks}
     hn.train(model, data, optimizer, 4, validation=held_out, **options, **OPTIONS)
-    return answers(model, data)
+    return answers(model, rows(name) if name == "hold_out" else data)
 
 
 def interrupt(epoch):
@@ -104,7 +106,7 @@ def main():
         path.with_suffix(".pickle").write_bytes(pickle.dumps(model))
         np.savez(path.with_suffix(".npz"), **answers(model, rows(name)))
     (folder / "interrupted").mkdir()
-    for name in "shuffled", "unshuffled", "nesterov", "ensemble", "zero_weights":
+    for name in "shuffled", "unshuffled", "nesterov", "ensemble", "zero_weights", "hold_out":
         write_interrupted(name, folder / "interrupted" / f"{name}.h5")
 
 

@@ -307,3 +307,33 @@ def test_ids_that_were_rounded_are_refused(ids):
 def test_large_ids_that_floats_hold_exactly():
     encoder = fitted({"a": [10**15, 2**53 - 1]}, columns={"a": "id"})
     assert encoder.encode({"a": [1e15, 2.0**53 - 1, np.nan]}).ravel().tolist() == [1, 2, 0]
+
+
+@pytest.fixture
+def run_on_reviews(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hebelnet.experiment.recipe.UNITS", (4,))
+    save("t.csv", TABLE)
+
+    def run(section, *more):
+        data = "data: {train: t.csv, target: liked}\ntraining: {epochs: 1}\n"
+        (tmp_path / "c.yaml").write_text(data + section)
+        assert not train_command.main(["c.yaml", "--out", "run", "--device", "cpu", *more])
+        return hn.load("run/best.h5").preprocessing.table.types
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("space", "kept"),
+    [("data.drop: [[review]]", None), ("data.columns: [{user: id}]", "text")],
+)
+def test_a_trial_keeps_the_text_that_it_does_not_drop(run_on_reviews, space, kept):
+    assert run_on_reviews(f"search: {{trials: 1, space: {{{space}}}}}").get("review") == kept
+
+
+def test_a_run_that_began_without_text_resumes_without(run_on_reviews, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Preprocessing, "text_columns", lambda *_: [])
+        assert "review" not in run_on_reviews("")
+    assert "review" not in run_on_reviews("", "--resume", "training.epochs=2")
