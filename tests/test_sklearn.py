@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import hebelnet as hn
@@ -354,3 +355,17 @@ def test_partial_fit_names_the_arguments_that_it_cannot_follow(caplog):
     caplog.clear()
     model.set_params(learning_rate_init=0.01, alpha=1.0).partial_fit(x, x[0]).partial_fit(x, x[0])
     assert caplog.messages == ["partial_fit keeps the model as built; a new 'alpha' needs fit"]
+
+
+def test_a_record_batch_is_a_frame_with_names():
+    batch = pa.record_batch({"a": X[:, 0], "b": X[:, 1]})
+    model = MLPRegressor(**QUICK).fit(batch, X[:, 0])
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(batch.select(["b", "a"]))
+
+
+@pytest.mark.parametrize("labels", [[True, None, False], ["a", None, "b"]])
+def test_missing_labels_are_named(labels):
+    with pytest.raises(ValueError, match="y has missing values"):
+        MLPClassifier(**QUICK).fit(X, pa.array(labels * 80))

@@ -58,7 +58,7 @@ def command(
 ) -> None:
     """Write a row of predictions for each row of DATA, in the same order."""
     from hebelnet.config.raw import stored_data_config
-    from hebelnet.data.writers.destination import table_writer
+    from hebelnet.data.writers.destination import PARQUET, table_writer
     from hebelnet.experiment.rows import open_rows  # here, so that --help answers at once
     from hebelnet.model.explain.drift import warn_of_drift
     from hebelnet.model.predictions import prediction_blocks
@@ -84,11 +84,8 @@ def command(
             missing=missing or None,
             sheet=sheet,
         )
-        write(
-            prediction_blocks(
-                model, rows, ids or (), layer, choose_device(device), explain, interval
-            )
-        )
+        device, typed = choose_device(device), bool(output and output.suffix.lower() in PARQUET)
+        write(prediction_blocks(model, rows, ids or (), layer, device, explain, interval, typed))
     warn_of_drift(model.preprocessing, rows, config.time if config else None)
     if output:
         print(f"wrote {len(rows):,} rows to {output}")

@@ -87,6 +87,7 @@ def _linear(scored: Scored) -> NeuralNet:
         if isinstance(layer, ClassifyingHead) and isinstance(known, ClassifyingHead):
             layer.threshold, layer.refit_bias = None, False  # first, as it resets the classes
             layer.expect_classes(known.classes)
+            layer.classes_given = True  # which these rows may spell in another way
     return NeuralNet([head], preprocessing=Preprocessing(**settings))
 
 

@@ -31,10 +31,12 @@ def prediction_blocks(
     device: str,
     explain: bool = False,
     coverage: float | None = None,
+    typed: bool = False,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The input's columns `ids`, the predictions, and the activations of `layers[layer]`.
 
     With a `coverage` their intervals follow, and with `explain` each column's share in them.
+    The `ids` are texts, or if `typed` Arrow's arrays.
     """
     has_spread = isinstance(model, Ensemble) and not isinstance(model, Blend)
     if layer is not None:
@@ -45,7 +47,7 @@ def prediction_blocks(
         Perturber(model.live_predictor(data, device, compiled=True))
     )
     for rows, encoded in predictor.blocks(data):
-        copied = list(_copied(rows.x, ids))
+        copied = list(_copied(rows.x, ids, typed))
         added = list(_shares(explainer.explain(rows))) if explainer else []
         raw = [] if coverage is None else interval_inputs(model.preprocessing, [rows])
         for start in range(0, len(rows.weights), predictor.block):
@@ -71,13 +73,13 @@ def prediction_blocks(
             yield dict(columns)
 
 
-def _copied(x: Any, ids: Sequence[str]) -> Columns:
+def _copied(x: Any, ids: Sequence[str], typed: bool) -> Columns:
     """As the file has them, so that 007 keeps its zeros."""
     require(
         is_table(x) or not ids, "--id", ids, "left out for an array, which has no columns' names"
     )
     for name in x.source.require(ids, " for --id") if ids else ():
-        yield name, np.asarray(x.verbatim(name))
+        yield name, x.values(name) if typed else np.asarray(x.verbatim(name))
 
 
 def _bounds(model: NeuralNet, inputs: list[np.ndarray], z: np.ndarray, coverage: float) -> Columns:

@@ -14,7 +14,7 @@ from hebelnet.data.preprocessing.bypass import Direction
 from hebelnet.data.row_forms import keeping_gaps
 from hebelnet.data.tasks import Task
 from hebelnet.layers.heads.classifying import ClassifyingHead, Threshold
-from hebelnet.layers.heads.labels import ClassWeights
+from hebelnet.layers.heads.labels import ClassWeights, is_missing
 from hebelnet.sklearn.base import BaseMLP
 from hebelnet.sklearn.remedies import in_estimator_terms
 
@@ -98,6 +98,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         y = keeping_gaps(y)
         y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
         y = y.toarray() if hasattr(y, "toarray") else y
+        if y.dtype == object and any(map(is_missing, y.flat)):
+            raise InputError("y has missing values; leave those rows out")
         check_classification_targets(y)
         if reset:
             self._several, self._dtype = is_multilabel(y), y.dtype

@@ -24,6 +24,7 @@ def checked_inputs(estimator: Any, x: Any, reset: bool, columns: list[str] | Non
 
     After training on a frame, whatever comes becomes a table with training's `columns`.
     """
+    x = pa.table(x) if isinstance(x, pa.RecordBatch) else x  # whose names scikit-learn misses
     frame = is_table(x) and not issparse(x)
     if not ((frame or _has_text(x)) if reset else columns):
         options: Any = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}

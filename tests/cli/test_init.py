@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hebelnet as hn
@@ -133,3 +135,12 @@ def test_a_new_head_refuses_targets_as_a_new_model_does(run):
     save("new.csv", customers(80) | {"grade": np.arange(80) % 3})
     more = "data.target=grade", LAYERS % (5, "false", "logistic")
     assert "use a softmax layer" in run("--init", "a/best.h5", *more, code=2).err
+
+
+def test_truth_values_may_move_from_csv_to_parquet(run):
+    table = customers(80) | {"paid": np.arange(80) % 2 > 0}
+    save("new.csv", table)
+    pq.write_table(pa.table(table), "new.parquet")
+    run("data.target=paid", "training.epochs=1", out="csv")
+    run("--init", "csv/best.h5", "data.target=paid", "data.train=new.parquet")
+    assert "linear" in Path("b/report.html").read_text("utf-8").lower()

@@ -375,6 +375,16 @@ def test_streamed_parquet_gives_the_model_that_a_resident_csv_does(run):
     assert_same_weights(hn.load("a/best.h5"), hn.load("b/best.h5"), 1e-5)
 
 
+def test_ids_keep_their_types_from_parquet_to_parquet(run, cli):
+    run()
+    keys = {"key": pa.array([None, *range(len(TRAIN["age"]) - 1)], pa.int32())}
+    pq.write_table(pa.table(TRAIN | keys), "t.parquet")
+    assert not cli(predict, "a/best.h5", "t.parquet", "--id", "key", "-o", "p.parquet").code
+    assert pq.read_table("p.parquet")["key"] == pa.chunked_array([keys["key"]])
+    refused = cli(evaluate, "a/best.h5", "t.parquet", "--labels", "t.parquet")
+    assert "--labels must be left out for a table" in refused.err
+
+
 def test_truth_values_are_the_same_target_in_parquet_and_csv(run, scores):
     table = TRAIN | {"churn": [label == "yes" for label in TRAIN["churn"]]}
     pq.write_table(pa.table(table), "t.parquet")

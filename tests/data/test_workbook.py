@@ -101,3 +101,9 @@ def test_a_stray_cell_and_a_damaged_file_are_refused(tmp_path):
         FileProvider(tmp_path / "far.xlsx")
     with pytest.raises(InputError, match="not a workbook"):
         FileProvider(save(tmp_path / "t.xlsx", TABLE))
+
+
+def test_durations_are_seconds(tmp_path):
+    waits = [["wait", "y"], *([datetime.timedelta(seconds=90 * i), i % 2] for i in range(1, 9))]
+    rows = FileProvider(workbook(tmp_path / "t.xlsx", Data=waits), "wait")
+    assert rows.read_targets(0, 2)["wait"].tolist() == [90, 180]

@@ -87,7 +87,7 @@ def test_what_stands_in_their_way_is_named():
     with pytest.raises(InputError, match="trained further"):
         model.predict_interval(x)
     train(model := classifier(), data := DataProvider(x, y > 3), validation=data)
-    with pytest.raises(InputError, match="use predict_proba"):
+    with pytest.raises(InputError, match="classes have their probabilities"):
         model.predict_interval(x)
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from hebelnet.core.errors import InputError, SettingError, counted, listing
+from hebelnet.data.readers.arrow_types import plain
 from hebelnet.data.readers.files import blaming
 from hebelnet.data.readers.numerals import NO_NUMBER
 from hebelnet.data.readers.read_options import ReadOptions, setting
@@ -152,7 +153,7 @@ def _column(cells: Sequence[Any]) -> pa.Array:
     if kinds and kinds <= {datetime.date, datetime.datetime}:  # a midnight comes as a date
         return pa.array(np.array(values, "datetime64[us]"), from_pandas=True)
     if kinds in ({bool}, {datetime.timedelta}):
-        return pa.array(values)
+        return plain(pa.chunked_array([values])).combine_chunks()
     return pa.array([None if value is None else _text(value) for value in values], pa.string())
 
 

@@ -19,8 +19,10 @@ def write_parquet(file: BinaryIO, blocks: Iterable[dict[str, np.ndarray]]) -> No
             writer.write_table(table)
 
 
-def _column(values: np.ndarray) -> pa.Array:
+def _column(values: np.ndarray | pa.Array) -> pa.Array:
     """Objects become text, so that the type does not depend on what one block happens to hold."""
+    if isinstance(values, pa.Array):
+        return values
     if values.dtype != object:
         return pa.array(values)
     return pa.array([None if value is None else str(value) for value in values], pa.string())

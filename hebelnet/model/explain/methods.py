@@ -104,7 +104,7 @@ class Explaining(ABC):
     ) -> dict[str, np.ndarray]:
         if not regression_tasks(self.head, self.target_names):
             raise InputError(
-                "intervals are for a LinearRegressionLayer; for classes, use predict_proba"
+                "intervals are for a LinearRegressionLayer; classes have their probabilities"
             )
         if self.intervals is None or self.intervals["steps"] != self.steps_trained:
             cause = (
