@@ -96,7 +96,7 @@ def test_an_interrupted_run_ends_as_it_would_have(path, tmp_path):
 def test_a_run_keeps_its_split_when_it_is_interrupted_again(path, tmp_path):
     shutil.copy(path, tmp_path / "last.h5")
     with pytest.raises(KeyboardInterrupt):
-        make_models.run(path.stem, tmp_path, [lambda _: signal.raise_signal(signal.SIGINT)])
+        make_models.run(path.stem, tmp_path, [lambda _: signal.raise_signal(signal.SIGTERM)])
     assert_answers(make_models.run(path.stem, tmp_path), path)
 
 
