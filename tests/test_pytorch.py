@@ -150,8 +150,20 @@ def test_so_is_a_layer_or_a_scaling(layer, scale, message):
 
 def test_a_hook_is_refused_since_it_may_hold_the_true_weight():
     hooked = nn.Sequential(nn.Linear(4, 3), nn.Sequential(nn.utils.spectral_norm(nn.Linear(3, 2))))
-    with pytest.raises(InputError, match=r"module 1\.0, .* a hook computes its weights"):
+    with pytest.raises(InputError, match=r"module 1\.0 has a hook"):
         hn.from_torch(hooked)
+    scaled = nn.Sequential(nn.Linear(4, 3))
+    scaled.register_forward_hook(lambda module, x, output: 100 * output)
+    with pytest.raises(InputError, match="the sequential has a hook"):
+        hn.from_torch(scaled)
+
+
+def test_a_column_far_from_zero_keeps_its_digits():
+    x = np.round(X * 4) / 4 + np.float32(2e6)
+    model = hn.NeuralNet([HiddenLayer(6), SoftmaxLayer()], preprocessing=Preprocessing("standard"))
+    train(model, DataProvider(x, X[:, 0] > 1))
+    found = hn.to_torch(model)(torch.tensor(x)).softmax(1).detach()
+    np.testing.assert_allclose(found, model.predict_proba(x), atol=1e-5)
 
 
 def test_a_head_keeps_its_settings_or_is_refused():

@@ -29,19 +29,19 @@ def used_if(wanted: bool) -> Iterator[None]:
         _in_force.reset(token)
 
 
-def note_origin(parts: Sequence[Provider], split: Callable[[], Sequence[Provider]]) -> None:
+def note_origin(parts: Sequence[Provider], split: Callable[..., object], *args: object) -> None:
     """A program splits its rows before `train` can tell whose run it resumes."""
     for i, part in enumerate(() if in_force() else parts):
-        vars(part)["_origin"] = split, i
+        vars(part)["_origin"] = i, split, *args
 
 
 def split_again(part: Provider) -> Provider:
     """The rows that the first release gave in place of these, if its splits are in force."""
-    if not (in_force() and "_origin" in vars(part)):
+    if not (in_force() and hasattr(part, "_origin")):
         return part
-    split, i = vars(part)["_origin"]
-    old: Provider = split()[i]
-    if np.array_equal(vars(old)["chosen"], vars(part)["chosen"]):
+    i, split, whole, *args = vars(part)["_origin"]
+    old: Provider = split(old_whole := split_again(whole), *args)[i]
+    if old_whole is whole and np.array_equal(vars(old)["chosen"], vars(part)["chosen"]):
         return part
     if not i:
         log.warning("the run goes on with its own split; `hold_out` now holds out other rows")

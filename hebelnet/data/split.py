@@ -1,6 +1,5 @@
 """Holding rows out for validation."""
 
-import functools
 import logging
 import math
 from collections.abc import Iterable, Iterator
@@ -46,7 +45,7 @@ def hold_out(
     require(ok, "validation", validation, "a fraction between 0 and 1")
     require_choice("split", split, get_args(Split))
     require_count("seed", seed, least=0)
-    call, data = functools.partial(hold_out, data, validation, split, seed), weighted_rows(data)
+    whole, data = data, weighted_rows(data)
     rng, wanted = np.random.default_rng([seed, 1]), max(1, round(validation * len(data)))
     held = np.zeros(len(data), bool)
     if time is not None:
@@ -73,7 +72,7 @@ def hold_out(
         )
     parts = Subset(data, ~held), Subset(data, held)
     if time is None:
-        old_splits.note_origin(parts, call)
+        old_splits.note_origin(parts, hold_out, whole, validation, split, seed)
     return parts
 
 

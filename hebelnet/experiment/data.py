@@ -45,11 +45,15 @@ class Splits:
 
 
 def open_splits(
-    config: DataConfig, seed: int, output: OutputLayer | None, implied_task: Task | None = None
+    config: DataConfig,
+    seed: int,
+    output: OutputLayer | None,
+    implied_task: Task | None = None,
+    trained: OutputLayer | None = None,
 ) -> Splits:
     """Open and split the data. `output` is None where the recipe is to choose the model.
 
-    `implied_task` holds unless the section says otherwise.
+    `implied_task` holds unless the section says otherwise. For `trained`, see `settle_task`.
     """
     stated_task = config.task
     if output or "category" in config.target_columns.values():
@@ -64,7 +68,7 @@ def open_splits(
         config.scale = _scale(config, read_rows(train, 0, 1).x, output)
     config.batch_size = config.batch_size or (BATCH_SIZE if output else batch_size(len(train)))
     train.batch_size, train.shuffle, train.stream = config.batch_size, config.shuffle, config.stream
-    task, tasks = settle_task(config, output, train)
+    task, tasks = settle_task(config, output, train, trained)
     config.task = stated_task  # or a run that began without it could not be resumed
     return Splits(config, name, task, config.preprocessing(), train, validation, test, tasks)
 

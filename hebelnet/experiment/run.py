@@ -26,7 +26,7 @@ from hebelnet.experiment.results import RunResult, evaluate_run
 from hebelnet.experiment.resuming import require_same_run, texts_as_begun, with_recipe_as_begun
 from hebelnet.experiment.search_space import SearchSpace
 from hebelnet.experiment.selection import Selection
-from hebelnet.experiment.warm_start import stored_scale, with_checkpoints_targets
+from hebelnet.experiment.warm_start import read_as_before, stored_scale
 from hebelnet.layers.heads.output import OutputLayer
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.selection.cluster import workers_at
@@ -167,10 +167,10 @@ def _device_and_data(
         if wait([chosen], timeout=0.05).done:
             chosen.result()  # with no GPU to start, a refusal comes before any data is read
         output = cast(OutputLayer, config.model.layers[-1]) if raw.has_model else None
-        data, task = config.data, None
-        if config.init and not raw.has_model:
-            data, task = with_checkpoints_targets(data, config.init)
-        splits = open_splits(data, config.seed, output, raw.implied_task or task)
+        data, trained = config.data, None
+        if config.init:
+            data, trained = read_as_before(data, config.init, raw.has_model)
+        splits = open_splits(data, config.seed, output, raw.implied_task, trained)
         if not (raw.has_model or config.init):  # others take words only where they are told to
             texts = splits.preprocessing.text_columns(splits.train) if texts is None else texts
             splits = with_text_columns(splits, texts)

@@ -68,7 +68,9 @@ class SearchSpace:
             update = {k: v for k in changed if (v := getattr(data, k)) != "auto"}
             data, train = splits.config.copy_with(**update), copy.copy(splits.train)
             train.batch_size, train.shuffle = data.batch_size or train.batch_size, data.shuffle
-            texts = text_names(splits.config)
+            choices = self.space.get("data.columns", ())  # which settle the columns that they name
+            named = {name for choice in choices for name in choice or ()}
+            texts = [name for name in text_names(splits.config) if name not in named]
             splits = with_text_columns(dataclasses.replace(splits, config=data, train=train), texts)
         return resolve(raw, splits), splits
 

@@ -1,12 +1,13 @@
 """What is to be learnt: by the output layer, by `data.task`, or else by the targets."""
 
 import logging
+from contextlib import suppress
 from typing import cast
 
 from hebelnet.config.sections.data import DataConfig
-from hebelnet.core.errors import listing, require
+from hebelnet.core.errors import InputError, listing, require
 from hebelnet.data import Provider
-from hebelnet.data.provider import as_names
+from hebelnet.data.provider import as_names, blocks_of
 from hebelnet.data.tasks import Task, infer_tasks
 from hebelnet.layers.heads.output import OutputLayer
 
@@ -31,10 +32,22 @@ def target_types(config: DataConfig, output: OutputLayer | None) -> dict[str, st
     return (dict.fromkeys(targets, kind) if kind else {}) | config.target_columns
 
 
+def can_encode(output: OutputLayer, rows: Provider) -> bool:
+    """Whether a trained layer knows all of the rows' targets."""
+    with suppress(InputError):
+        for block in blocks_of(rows, 1 << 16):
+            output.encode(rows.read_targets(*block))
+        return True
+    return False
+
+
 def settle_task(
-    config: DataConfig, output: OutputLayer | None, train: Provider
+    config: DataConfig, output: OutputLayer | None, train: Provider, trained: OutputLayer | None
 ) -> tuple[Task, dict[str, Task]]:
-    """The task as a whole; and without an `output` layer, that of each target."""
+    """The task as a whole; and without an `output` layer, that of each target.
+
+    A layer that was `trained` on these columns outranks what their values suggest, if it can.
+    """
     first = train.read_targets(0, 1)
     each: dict[str, Task] = {}
     if output is not None:
@@ -47,6 +60,8 @@ def settle_task(
         reason = "as stated" if config.task else "inferred; data.task overrides that"
         if task == "classification" and len(each) > 1 and inferred != "multilabel":
             task, each = "multitask", dict.fromkeys(each, task)  # two labels would be one-hot
+        if trained and not config.task and can_encode(trained, train):
+            task, reason = cast(Task, trained.task_kinds(len(first))[0]), "as in the checkpoint"
     if config.train:
         names = [repr(name) + (f" ({each[name]})" if each else "") for name in first]
         shown = ", ".join(names) if task == "multitask" else listing(first)

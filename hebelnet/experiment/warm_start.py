@@ -5,7 +5,7 @@ import functools
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from hebelnet.config.dump import plain
 from hebelnet.config.raw import RawConfig
@@ -15,9 +15,10 @@ from hebelnet.config.validation import validate
 from hebelnet.core.errors import InputError, listing
 from hebelnet.core.registry import clone, is_built_in
 from hebelnet.data import Preprocessing, Provider
-from hebelnet.data.provider import as_names, blocks_of
-from hebelnet.data.tasks import Task
+from hebelnet.data.provider import as_names
+from hebelnet.data.readers.formats import format_of
 from hebelnet.experiment.data import Splits
+from hebelnet.experiment.task import can_encode
 from hebelnet.layers import Layer, OutputLayer
 from hebelnet.layers.base import inner_layers
 from hebelnet.model.loading import load
@@ -28,20 +29,22 @@ RATE = 0.002  # the recipe's own would undo what has been learnt
 log = logging.getLogger("hebelnet")
 
 
-def with_checkpoints_targets(data: DataConfig, init: Path) -> tuple[DataConfig, Task | None]:
-    """Columns of the same names pose the same task, in whatever order and with whatever values."""
+def read_as_before(
+    data: DataConfig, init: Path, has_model: bool
+) -> tuple[DataConfig, OutputLayer | None]:
+    """With the checkpoint's markers of missing values; and its head, for the same target columns.
+
+    Unless the config has its own layers, those columns get the checkpoint's order.
+    """
     source = _loaded(init)
-    names, head, table = source.target_names, source.head, source.preprocessing.table
-    if not table or sorted(as_names(data.target)) != sorted(names):
+    names, table = source.target_names, source.preprocessing.table
+    if not (table and data.train and "missing" in format_of(data.paths[0]).options):
         return data, None
-    data = data.copy_with(target=names) if names[1:] else data
-    if data.task or not is_built_in(head):
+    if table.missing:
+        data = data.copy_with(missing=[*dict.fromkeys([*table.missing, *as_names(data.missing)])])
+    if has_model or sorted(as_names(data.target)) != sorted(names):
         return data, None
-    task = cast(Task, head.task_kinds(len(names))[0])
-    if task == "classification":  # whose numbers may be probabilities, and so no labels
-        numbers = {name: kind for name, kind in table.target_types.items() if kind == "number"}
-        data = data.copy_with(columns=numbers | dict(data.columns or {})) if numbers else data
-    return data, task
+    return data.copy_with(target=names) if names[1:] else data, source.head
 
 
 def with_checkpoints_layers(
@@ -93,11 +96,9 @@ def warm_started(config: Config, layers: list[Layer], rows: Provider) -> NeuralN
 
 
 def _head_serves(model: NeuralNet, head: OutputLayer, rows: Provider) -> bool:
+    if list(rows.read_targets(0, 1)) != model.target_names or not can_encode(model.head, rows):
+        return False
     with suppress(InputError):
-        for block in blocks_of(rows, 1 << 16):
-            if list(y := rows.read_targets(*block)) != model.target_names:
-                return False
-            model.head.encode(y)
         for member in members_of(model):
             _take_settings([member.head], [head])
         return True

@@ -14,10 +14,10 @@ from hebelnet.data.preprocessing.scaling import CLIP, Scaler
 from hebelnet.data.preprocessing.table.columns import Columns
 from hebelnet.data.tables import dates
 from hebelnet.data.tables.cells import numeric_markers
+from hebelnet.data.tables.ids import Ids
 from hebelnet.export.graph import Shape, Value, node, side_by_side
 from hebelnet.layers.embeddings.piecewise_linear import ramp
 
-LARGEST_OFFSET = 32  # in spreads; beyond it, rounding x to float32 would show in the predictions
 NULLS = ("None", "nan", "<NA>", "NaT")  # ONNX Runtime calls `str` on whatever it is given as text
 log = logging.getLogger("hebelnet")
 
@@ -45,7 +45,7 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
                 code if categories.embedded else one_hot
             )
         for name, ids in table.ids.items():
-            codes.append(_label_codes(inputs.declare(name, object), ids.values()).with_axis())
+            codes.append(_id_codes(ids, inputs.declare(name, object)).with_axis())
     else:
         pixels = preprocessing.scale == "pixels"
         x = inputs.declare("x", np.uint8 if pixels else array_type, preprocessing.raw_width)
@@ -71,9 +71,7 @@ def encoded(preprocessing: Preprocessing, inputs: Inputs, array_type: Any) -> Va
 
 
 def needs_float64(preprocessing: Preprocessing) -> bool:
-    scaler = preprocessing.scaler
-    scalers = filter(None, [scaler, scaler and scaler.copies])
-    return any((abs(s.center * s.gain) > LARGEST_OFFSET).any() for s in scalers)
+    return bool(preprocessing.scaler and preprocessing.scaler.is_far_from_zero)
 
 
 def _numbers(table: Columns, inputs: Inputs) -> list[Value]:
@@ -142,9 +140,15 @@ def _codes(table: Columns, name: str, text: Value) -> Value:
     return _label_codes(text, [*codes], [*codes.values()])
 
 
-def _label_codes(text: Value, keys: list[str], codes: list[int] | None = None) -> Value:
-    """By default the keys count from 1. Any other text gets 0."""
-    keys, codes = keys or [""], codes or [*range(1, len(keys) + 1)] or [0]
+def _id_codes(ids: Ids, text: Value) -> Value:
+    """Whole numbers are also listed as floats, which one gap makes of them in a frame."""
+    keys, floats = ids.values(), [f"{number}.0" for number in ids.numbers.tolist()]
+    return _label_codes(text, keys + floats, [*range(1, len(keys) + 1), *range(1, len(floats) + 1)])
+
+
+def _label_codes(text: Value, keys: list[str], codes: list[int]) -> Value:
+    """Any other text gets 0."""
+    keys, codes = keys or [""], codes or [0]
     return node("LabelEncoder", text, keys_strings=keys, values_int64s=codes, default_int64=0)
 
 
@@ -155,5 +159,8 @@ def _spellings(value: str) -> set[str]:
     forms |= {word for word, digit in TRUTH.items() if digit == key}
     forms |= {f"{key}.0"} if key.removeprefix("-").isdecimal() else set()
     forms |= {key.replace("T", " "), key.removesuffix("T00:00:00")}
+    for low, high in (form.split(" to ") for form in [*forms] if form.count(" to ") == 1):
+        bins = f"({low}, {high}]", f"[{low}, {high})"  # as `cut` of pandas writes them
+        forms |= {each for each in bins if value_key(each) == key}
     cases = str, str.lower, str.upper, str.title, str.capitalize
     return {case(form) for form in forms for case in cases}

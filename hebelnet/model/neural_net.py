@@ -143,7 +143,6 @@ class NeuralNet(Explaining):
         self._add_link_terms()
         new, width = self.network(), self.preprocessing.width
         if self.has_trained_body:  # whose outputs are then the inputs of what is new
-            self.head.n_out()  # which refuses targets that the head cannot encode
             depth = len(new.layers) - 1 - bool(self._link_terms)
             sample = LazySample(sample, functools.partial(run_on_host, new.part(slice(depth))))
             new, width = Chain(new.layers[depth:]), sample().shape[1]

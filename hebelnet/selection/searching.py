@@ -71,6 +71,9 @@ def search(
         trials, parallel, sampler, metric or options.get("monitor", "loss"), seed
     )
     with old_splits.used_if(resume and has_old_splits(out)):
+        data = old_splits.split_again(data)
+        if isinstance(validation, Provider):
+            validation = old_splits.split_again(validation)
         fold_splits = Folds.of(data, folds, validation, split, seed, time)
         folder = None if out is None else Path(out)
         if folder and not resume and any((folder / n).exists() for n in ("trials.json", "best.h5")):

@@ -144,3 +144,31 @@ def test_truth_values_may_move_from_csv_to_parquet(run):
     run("data.target=paid", "training.epochs=1", out="csv")
     run("--init", "csv/best.h5", "data.target=paid", "data.train=new.parquet")
     assert "linear" in Path("b/report.html").read_text("utf-8").lower()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept"),
+    [("vip", "[vip, n]", False), ("[vip, other]", "[other, vip]", True)],
+)
+def test_several_targets(run, before, after, kept):
+    vip = np.arange(80) % 2
+    save("new.csv", customers(80) | {"vip": vip, "other": 1 - vip, "n": np.arange(80) / 7})
+    drop = [] if kept else ["data.drop=[other, n]"]
+    run(f"data.target={before}", LAYERS % (5, "false", "softmax"), *drop, out="first")
+    assert ("new output" not in run("--init", "first/best.h5", f"data.target={after}").err) == kept
+
+
+@pytest.mark.parametrize("values", [["0", "1", "2+"], [0.5, 7.25, 3.0]])
+def test_targets_that_the_head_cannot_take_get_a_new_one(run, values):
+    run("data.target=vip", "training.epochs=1", out="first")
+    save("new.csv", customers(81) | {"vip": values * 27})
+    assert "new output layer" in run("--init", "first/best.h5", "data.target=vip").err
+
+
+def test_the_checkpoints_markers_hold_for_the_targets(run):
+    save("new.csv", customers(80) | {"n": np.where(np.arange(80) % 5, np.arange(80) / 80, -999)})
+    both = "data.target=n", "data.test=new.csv", "training.epochs=1"
+    run(*both, "data.missing=[-999]", out="first")
+    for more in [], ["--resume"]:
+        run(*both, "--init", "first/best.h5", *more)
+        assert json.loads(Path("b/metrics.json").read_text())["test"]["rmse"] < 1

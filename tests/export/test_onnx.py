@@ -292,3 +292,11 @@ def test_an_activation_that_onnx_lacks_is_named(tmp_path):
     model = built([HiddenLayer(7, lambda z: np.arctan2(z, 2)), SoftmaxLayer()])
     with pytest.raises(hn.InputError, match=r"activation .* no operator for np\.arctan2"):
         write_onnx(tmp_path / "model.onnx", model)
+
+
+def test_bins_and_ids_match_as_pandas_writes_them(agree):
+    pd = pytest.importorskip("pandas")
+    bands = pd.cut(X[:, 0] * 30, [-200, 0, 18, 200]), pd.cut(X[:, 1], [-9, 0.5, 9], right=False)
+    frame = pd.DataFrame({"age": bands[0], "size": bands[1], "user": 1000.0 + CLASS})
+    model = built([SoftmaxLayer()], frame, columns={"user": "id"})
+    agree(model, frame, {name: np.array([*map(str, frame[name])], object) for name in frame})

@@ -326,7 +326,11 @@ def run_on_reviews(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("space", "kept"),
-    [("data.drop: [[review]]", None), ("data.columns: [{user: id}]", "text")],
+    [
+        ("data.drop: [[review]]", None),
+        ("data.columns: [{user: id}]", "text"),
+        ("data.columns: [{}, {review: category}]", None),
+    ],
 )
 def test_a_trial_keeps_the_text_that_it_does_not_drop(run_on_reviews, space, kept):
     assert run_on_reviews(f"search: {{trials: 1, space: {{{space}}}}}").get("review") == kept

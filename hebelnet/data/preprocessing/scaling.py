@@ -12,6 +12,7 @@ from hebelnet.data.provider import FLOAT32_MAX
 
 CLIP = 3.0
 FAR = 1e9  # in spreads; keeps a wild value from overflowing
+LARGEST_OFFSET = 32  # in spreads; beyond it, rounding x to float32 would show in the predictions
 SQUASHED = 20  # a spread of so many times the bulk's leaves the usual values no room
 SATURATED = 30  # in spreads; the smooth clip leaves no room to a tail that reaches so far
 TAIL, TAIL_LIMIT = 10.0, 100.0  # the most that a tail's end, and any value, is in a second copy
@@ -37,6 +38,11 @@ class Scaler:
     copied: np.ndarray | None = None
     copies: "Scaler | None" = None
     bound: float | None = None  # a hard clip
+
+    @property
+    def is_far_from_zero(self) -> bool:
+        own = bool((abs(self.center * self.gain) > LARGEST_OFFSET).any())
+        return own or bool(self.copies and self.copies.is_far_from_zero)
 
     @classmethod
     def fitted(cls, scale: str, s: ColumnStatistics) -> Self:

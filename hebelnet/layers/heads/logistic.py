@@ -78,7 +78,7 @@ class LogisticLayer(ClassifyingHead):
 
     def encode(self, y: Targets) -> tuple[np.ndarray, np.ndarray]:
         matrix = as_matrix(y)
-        require_columns(matrix, self.columns)
+        require_columns(matrix, self.n_out())
         t = matrix.astype(float) if self._are_soft(matrix) else self.codes(matrix)
         negative, positive = self.weight_of_each_class()
         weights = negative + (positive - negative) * np.nan_to_num(t[:, :1])

@@ -87,11 +87,6 @@ def from_torch(sequential: Any, head: OutputLayer | None = None) -> NeuralNet:
 
 def _add(drafts: list[Draft], module: Any, width: int, nn: Any) -> None:
     kind, last = type(module), drafts[-1] if drafts else None
-    # PyTorch keeps parameters apart from a module's plain attributes.
-    if any(vars(module).get(key) is not None for key in ("weight", "bias")):
-        raise InputError(
-            "a hook computes its weights, as for spectral_norm, weight_norm or prune; remove that"
-        )
     if kind is nn.Linear:
         weights, frozen = _value(module.weight, 0)
         values = {
@@ -170,6 +165,11 @@ def _built(layers: list[Layer], drafts: list[Draft], inputs: int, outputs: int) 
 
 def _flattened(module: Any, nn: Any, place: str) -> Iterator[tuple[str, Any]]:
     """The exact class counts, here and below: a subclass may compute anything."""
+    if module._forward_hooks or module._forward_pre_hooks:
+        raise InputError(
+            f"{f'module {place}' if place else 'the sequential'} has a hook, which has no "
+            "counterpart; remove it, and any spectral_norm, weight_norm or prune"
+        )
     if type(module) is nn.Sequential:
         for i, inner in enumerate(module):
             yield from _flattened(inner, nn, f"{place}.{i}".lstrip("."))

@@ -59,7 +59,11 @@ def _scaling(p: Preprocessing, torch: Any) -> Modules:
         advice = "" if found[0] in ("sequences", "free text") else "; export it as ONNX"
         raise InputError(f"the preprocessing has {found[0]}, which torch.nn lacks{advice}")
     if scaler:
-        yield _diagonal(scaler.gain, -scaler.center * scaler.gain, torch)
+        center = scaler.center
+        if scaler.is_far_from_zero:  # or float32 would lose the difference in the product
+            yield _diagonal(np.ones_like(center), -center.astype(np.float32), torch)
+            center = center - center.astype(np.float32)
+        yield _diagonal(scaler.gain, -center * scaler.gain, torch)
 
 
 def _dense(layer: Any, torch: Any, scale: Any = 1.0, offset: Any = 0.0) -> Modules:
