@@ -163,7 +163,7 @@ def test_a_column_far_from_zero_keeps_its_digits():
     model = hn.NeuralNet([HiddenLayer(6), SoftmaxLayer()], preprocessing=Preprocessing("standard"))
     train(model, DataProvider(x, X[:, 0] > 1))
     found = hn.to_torch(model)(torch.tensor(x)).softmax(1).detach()
-    np.testing.assert_allclose(found, model.predict_proba(x), atol=1e-5)
+    np.testing.assert_allclose(found, model.predict_proba(x.astype(float)), atol=1e-5)
 
 
 def test_a_head_keeps_its_settings_or_is_refused():

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
@@ -71,9 +71,27 @@ def hold_out(
             f"validation: {validation} of {len(data):,} rows leaves one part empty; {advice}"
         )
     parts = Subset(data, ~held), Subset(data, held)
-    if time is None:
-        old_splits.note_origin(parts, hold_out, whole, validation, split, seed)
+    if time is None and not old_splits.in_force():
+        for i, part in enumerate(parts):
+            part.origin = i, whole, validation, split, seed
     return parts
+
+
+def split_again(part: Provider) -> Provider:
+    """The rows that the first release gave in place of these, if its splits are in force.
+
+    A program calls `hold_out` before `train` can tell whose run it resumes.
+    """
+    if not (old_splits.in_force() and isinstance(part, Subset) and part.origin):
+        return part
+    i, whole, *settings = part.origin
+    old = cast(Subset, hold_out(old_whole := split_again(whole), *settings)[i])
+    if old_whole is whole and np.array_equal(old.chosen, part.chosen):
+        return part
+    if not i:
+        log.warning("the run goes on with its own split; `hold_out` now holds out other rows")
+    old.batch_size, old.shuffle, old.stream = part.batch_size, part.shuffle, part.stream
+    return old
 
 
 def _large_blocks(data: Provider, fraction: float) -> list[tuple[int, int]]:

@@ -20,6 +20,7 @@ class Subset(Provider):
     """
 
     _thread_safe = True  # only the parent's reads must take turns
+    origin: tuple[Any, ...] = ()  # which part of `hold_out` it is, and that call's arguments
 
     def __init__(self, parent: Provider, chosen: np.ndarray) -> None:
         self.parent, self.chosen = parent, chosen

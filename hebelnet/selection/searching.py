@@ -9,7 +9,7 @@ from typing import Any
 from hebelnet.core.errors import InputError, require
 from hebelnet.core.files import PathLike, save_or_divert
 from hebelnet.data import Provider, old_splits
-from hebelnet.data.split import Split
+from hebelnet.data.split import Split, split_again
 from hebelnet.model.neural_net import NeuralNet, members_of
 from hebelnet.selection.cluster import workers_at
 from hebelnet.selection.fits import WITHOUT_EFFECT, Candidate, check_options
@@ -71,9 +71,9 @@ def search(
         trials, parallel, sampler, metric or options.get("monitor", "loss"), seed
     )
     with old_splits.used_if(resume and has_old_splits(out)):
-        data = old_splits.split_again(data)
+        data = split_again(data)
         if isinstance(validation, Provider):
-            validation = old_splits.split_again(validation)
+            validation = split_again(validation)
         fold_splits = Folds.of(data, folds, validation, split, seed, time)
         folder = None if out is None else Path(out)
         if folder and not resume and any((folder / n).exists() for n in ("trials.json", "best.h5")):

@@ -7,7 +7,7 @@ from typing import Any, Self
 from hebelnet.backends import Ops
 from hebelnet.core.errors import InputError, require, require_count, require_flag
 from hebelnet.data import Provider
-from hebelnet.data.old_splits import split_again
+from hebelnet.data.split import split_again
 from hebelnet.data.subset import weighted_rows
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import NeuralNet, members_of

@@ -1,6 +1,7 @@
 import numpy as np
 
 from hebelnet.data import DataProvider, hold_out, old_splits
+from hebelnet.data.split import split_again
 
 
 def test_a_split_of_a_split_is_made_again_with_the_rows_of_weight_0():
@@ -13,7 +14,7 @@ def test_a_split_of_a_split_is_made_again_with_the_rows_of_weight_0():
 
     present = parts()
     assert list(map(len, present)) == [45, 15]
-    assert tuple(map(old_splits.split_again, present)) == present
+    assert tuple(map(split_again, present)) == present
     with old_splits.used_if(True):
         assert list(map(len, parts())) == [60, 20]
-        assert rows(map(old_splits.split_again, present)) == rows(parts())
+        assert rows(map(split_again, present)) == rows(parts())

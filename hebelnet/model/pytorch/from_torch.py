@@ -165,7 +165,8 @@ def _built(layers: list[Layer], drafts: list[Draft], inputs: int, outputs: int) 
 
 def _flattened(module: Any, nn: Any, place: str) -> Iterator[tuple[str, Any]]:
     """The exact class counts, here and below: a subclass may compute anything."""
-    if module._forward_hooks or module._forward_pre_hooks:
+    # PyTorch has no public way to list a module's hooks.
+    if any(vars(module).get(key) for key in ("_forward_hooks", "_forward_pre_hooks")):
         raise InputError(
             f"{f'module {place}' if place else 'the sequential'} has a hook, which has no "
             "counterpart; remove it, and any spectral_norm, weight_norm or prune"
