@@ -72,8 +72,8 @@ def hold_out(
         )
     parts = Subset(data, ~held), Subset(data, held)
     if time is None and not old_splits.in_force():
-        for i, part in enumerate(parts):
-            part.origin = i, whole, validation, split, seed
+        for place, part in enumerate(parts):
+            part.origin = place, whole, validation, split, seed
     return parts
 
 
