@@ -4,12 +4,13 @@ import logging
 import os
 import shutil
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from hebelnet.core.signals import handled_if_fatal
 
 PathLike = str | os.PathLike[str]
 RETRY_SECONDS = 0.02, 0.05, 0.2  # a virus scanner or an indexer holds a file for a moment
@@ -115,20 +116,14 @@ def _replace(partial: Path, target: Path) -> None:
 @contextmanager
 def _removed_afterwards(partial: Path) -> Iterator[None]:
     """Remove the file after the block, and also if a signal ends the process within it."""
-    on_main = threading.current_thread() is threading.main_thread()
-    # A program that handles a signal itself either goes on, or unwinds through the block.
-    fatal = [n for n in STOP_SIGNALS if on_main and signal.getsignal(n) == signal.SIG_DFL]
-    _partials.add(partial)
-    try:
-        for number in fatal:
-            signal.signal(number, _clean_up_and_stop)
-        yield
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-        _partials.discard(partial)
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+    with handled_if_fatal(STOP_SIGNALS, _clean_up_and_stop):
+        _partials.add(partial)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+            _partials.discard(partial)
 
 
 def _clean_up_and_stop(number: int, _: object) -> None:

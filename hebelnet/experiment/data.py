@@ -1,6 +1,6 @@
 """Opening the rows that a `data:` section names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,8 +73,8 @@ def open_splits(
     return Splits(config, name, task, config.preprocessing(), train, validation, test, tasks)
 
 
-def text_names(config: DataConfig) -> list[str]:
-    return [name for name, kind in (config.columns or {}).items() if kind == "text"]
+def text_names(columns: Mapping[str, str] | None) -> list[str]:
+    return [name for name, kind in (columns or {}).items() if kind == "text"]
 
 
 def with_text_columns(splits: Splits, names: Sequence[str]) -> Splits:

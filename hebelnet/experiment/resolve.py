@@ -10,7 +10,7 @@ from hebelnet.config.raw import RawConfig
 from hebelnet.config.schema import Config
 from hebelnet.core.errors import require
 from hebelnet.core.registry import clone
-from hebelnet.experiment.data import Splits
+from hebelnet.experiment.data import Splits, text_names
 from hebelnet.experiment.presets.choice import one_net_setting
 from hebelnet.experiment.presets.variants import VARIANTS
 from hebelnet.experiment.recipe import Recipe, Variant, head
@@ -61,8 +61,7 @@ def _portfolio(raw: RawConfig, recipe: Recipe, variants: Sequence[Variant]) -> d
 def _recipe(splits: Splits | None, loss: str | None) -> Recipe:
     if not splits:
         return Recipe("classification", 1, 1, 1)
-    texts = [name for name, kind in splits.preprocessing.columns.items() if kind == "text"]
-    return Recipe.of(splits.task, splits.train, loss, texts)
+    return Recipe.of(splits.task, splits.train, loss, text_names(splits.preprocessing.columns))
 
 
 def make_model(config: Config, splits: Splits) -> NeuralNet:

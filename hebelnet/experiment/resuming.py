@@ -24,11 +24,15 @@ FREE_ON_RESUME = {*WITHOUT_EFFECT, "training.epochs", "training.patience", "trai
 FILES = re.compile(r"init|data\.(train|validation|test)(\.\d)?")
 
 
-def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
-    """So that a run goes on as it was, though the recipe follows its length and the release."""
+def with_recipe_as_begun(raw: RawConfig, folder: Path) -> tuple[RawConfig, list[str] | None]:
+    """So that a run goes on as it was, though the recipe follows its length and the release.
+
+    With it come the columns that the recipe took for text, if the run has begun.
+    """
     if raw.has_model or not (found := _begun(folder)):
-        return raw
-    tree = plain(resolve(found[0]))
+        return raw, None
+    config = resolve(found[0])
+    tree, texts = plain(config), text_names(config.data.columns)
     training = {key: tree["training"][key] for key in ("monitor", "average")}
     if raw.tree.get("search") and training["average"] is not None:
         del training["average"]  # each trial has its own
@@ -37,14 +41,10 @@ def with_recipe_as_begun(raw: RawConfig, folder: Path) -> RawConfig:
         "fast" if tree["preset"] == "auto" else tree["preset"]
     )  # the first release had none
     if raw.preset not in ("auto", preset):
-        return replace(raw, begun_with=sections)
+        return replace(raw, begun_with=sections), texts
     sections |= {"portfolio": tree["portfolio"]}
-    return replace(raw, begun_with=sections, chosen=None if raw.tree.get("portfolio") else preset)
-
-
-def texts_as_begun(folder: Path) -> list[str] | None:
-    """The columns that the run takes for text, if it has begun."""
-    return text_names(resolve(found[0]).data) if (found := _begun(folder)) else None
+    chosen = None if raw.tree.get("portfolio") else preset
+    return replace(raw, begun_with=sections, chosen=chosen), texts
 
 
 def require_same_run(folder: Path, config: Config, splits: Splits) -> None:

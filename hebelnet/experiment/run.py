@@ -23,7 +23,7 @@ from hebelnet.experiment.folder import in_progress, run_folder
 from hebelnet.experiment.presets.running import portfolio_metrics, run_portfolio, with_preset_chosen
 from hebelnet.experiment.resolve import make_model, resolve
 from hebelnet.experiment.results import RunResult, evaluate_run
-from hebelnet.experiment.resuming import require_same_run, texts_as_begun, with_recipe_as_begun
+from hebelnet.experiment.resuming import require_same_run, with_recipe_as_begun
 from hebelnet.experiment.search_space import SearchSpace
 from hebelnet.experiment.selection import Selection
 from hebelnet.experiment.warm_start import read_as_before, stored_scale
@@ -62,9 +62,9 @@ def run_config(
     with ExitStack() as cleanup:
         claim = run_folder(out or raw.out, prefix, resume)
         folder = ranks.from_first(lambda: cleanup.enter_context(claim))
-        texts = ranks.from_first(functools.partial(texts_as_begun, folder)) if resume else None
+        texts = None
         if resume:
-            raw = ranks.from_first(functools.partial(with_recipe_as_begun, raw, folder))
+            raw, texts = ranks.from_first(functools.partial(with_recipe_as_begun, raw, folder))
             is_old = ranks.from_first(functools.partial(has_old_splits, folder))
             cleanup.enter_context(old_splits.used_if(is_old))
         # With a cluster, this machine need not have a GPU.

@@ -70,7 +70,7 @@ class SearchSpace:
             train.batch_size, train.shuffle = data.batch_size or train.batch_size, data.shuffle
             choices = self.space.get("data.columns", ())  # which settle the columns that they name
             named = {name for choice in choices for name in choice or ()}
-            texts = [name for name in text_names(splits.config) if name not in named]
+            texts = [name for name in text_names(splits.config.columns) if name not in named]
             splits = with_text_columns(dataclasses.replace(splits, config=data, train=train), texts)
         return resolve(raw, splits), splits
 

@@ -14,9 +14,9 @@ from typing import Any
 from hebelnet.backends import Array
 from hebelnet.core.errors import InputError, require
 from hebelnet.core.files import PathLike, latest, remove_partials, save_or_divert, write_or_divert
+from hebelnet.data import old_splits
 from hebelnet.model import checkpoint
 from hebelnet.model.neural_net import members_of
-from hebelnet.training.checkpointing.first_release import has_old_splits
 from hebelnet.training.checkpointing.resume_checks import (
     checksums,
     require_same_preprocessing,
@@ -58,7 +58,6 @@ class RunFolder:
         self.ranks = members.ranks
         self.resuming = self.ranks.from_first(lambda: self._holds_a_run(resume))
         self.saved: dict[str, Any] = {}
-        self.marks: checkpoint.Tree = {}  # for last.h5
         self.at_cut: dict[str, Any] = {}
         self.streamed = False
         self.next_save = 0.0
@@ -81,7 +80,6 @@ class RunFolder:
 
     def _read(self) -> dict[str, Any]:
         model = self.model
-        self.marks = {"old_splits": True} if has_old_splits(self.path) else {}
         with checkpoint.reading(latest(self.last), "model", "training") as tree:
             if "training" not in tree:
                 raise InputError("it holds a model, but no run to resume")
@@ -167,7 +165,8 @@ class RunFolder:
             run.refit_biases(everyone, best=False)
             changed = [n for n, p in model.parameters().items() if p.value is not before[n]]
             training = training | {"before_refit": {name: before[name] for name in changed}}
-        tree = {"model": model.state(), "training": training, **self.marks}
+        mark = {"old_splits": True} if old_splits.in_force() else {}
+        tree = {"model": model.state(), "training": training, **mark}
         save_or_divert(self.last, lambda path: checkpoint.write(path, tree))
         best_epochs = [history.best_epoch for history in run.histories]
         if (all(best_epochs) and best_epochs != self.saved_best) or run.finished:

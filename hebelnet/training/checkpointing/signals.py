@@ -1,11 +1,11 @@
 """Putting off Ctrl-C and SIGTERM until the run is at a point where it can be saved."""
 
 import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, Self
+
+from hebelnet.core.signals import handled_if_fatal, is_main_thread
 
 
 class Interrupted(KeyboardInterrupt):
@@ -20,7 +20,7 @@ class HeldSignals:
     """Notes the first signal in `received`. A second one acts at once."""
 
     def __init__(self, *numbers: signal.Signals) -> None:
-        self.numbers = numbers if _is_main_thread() else ()
+        self.numbers = numbers if is_main_thread() else ()
         self.received = 0
         self.handlers: dict[int, Any] = {}
 
@@ -39,19 +39,10 @@ class HeldSignals:
         self.__exit__()
 
 
-@contextmanager
-def terminated_as_by_ctrl_c() -> Iterator[None]:
+def terminated_as_by_ctrl_c() -> AbstractContextManager[None]:
     """So that SIGTERM, where it is not held, also says where the run stands, and cleans up."""
 
-    def interrupt(number: int, _: FrameType | None) -> None:
+    def interrupt(number: int, _: object) -> None:
         raise Interrupted("interrupted", number)
 
-    is_free = _is_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    with ExitStack() as undo:
-        if is_free:
-            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
-        yield
-
-
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return handled_if_fatal([signal.SIGTERM], interrupt)
