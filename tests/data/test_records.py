@@ -153,3 +153,11 @@ def test_one_row_is_checked_as_many_are(dtype):
     for bad in np.nan, np.inf:
         with pytest.raises(InputError, match=r"x\[0, 1\]"):
             preprocessing.encode(np.array([[1, bad]], dtype))
+
+
+def test_a_series_as_one_row_is_told_to_become_a_record():
+    row = pytest.importorskip("pandas").Series({"b": "x", "a": 1})
+    preprocessing = fitted({"a": [1, 2, 3], "b": list("xyx")})
+    with pytest.raises(InputError, match=r"One row is a dict, such as a Series' to_dict\(\)"):
+        preprocessing.encode(row)
+    assert (preprocessing.encode(row.to_dict()) == preprocessing.encode([[1, "x"]])).all()
