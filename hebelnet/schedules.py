@@ -1,5 +1,6 @@
 """Settings that change during a run. A schedule is a pure function of the step."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,8 +17,10 @@ from hebelnet.core.errors import (
     require_positive,
     require_range,
 )
+from hebelnet.core.registry import is_built_in
 
 Per = Literal["step", "epoch"]
+log = logging.getLogger("hebelnet")
 
 
 class Clock(NamedTuple):
@@ -41,6 +44,8 @@ class Schedule(Reassignable, ABC, name=""):
     def __setattr__(self, key: str, value: Any) -> None:
         is_edit = key in vars(self) and not key.startswith("_")
         super().__setattr__(key, value)
+        if key == "per" and value not in ("step", "epoch"):  # a user's constructor may not check
+            log.warning("per must be 'step' or 'epoch'; %r counts steps", value)
         if is_edit:
             note_edit()
 
@@ -57,10 +62,12 @@ def values_at(setting: float | Schedule, clock: Clock) -> np.ndarray:
     if not isinstance(setting, Schedule):
         return np.full(len(clock.steps), float(setting))
     if setting.per == "epoch":
-        values = setting.at(clock.steps // clock.steps_per_epoch, clock.epochs)
+        t, total = clock.steps // clock.steps_per_epoch, clock.epochs
     else:
-        values = setting.at(clock.steps, clock.steps_per_epoch * clock.epochs)
-    return np.full(len(clock.steps), values, float)
+        t, total = clock.steps, clock.steps_per_epoch * clock.epochs
+    if not is_built_in(setting):  # a Trainer may run past the end, where a user's is not defined
+        t = np.minimum(t, total - 1)
+    return np.full(len(t), setting.at(t, total), float)
 
 
 def require_setting(key: str, setting: float | Schedule, below: float = math.inf) -> None:

@@ -136,3 +136,10 @@ def test_a_head_that_does_not_suit_the_kept_offset_is_refused():
     model.build(DataProvider(x, np.arange(20) % 3))
     with pytest.raises(InputError, match=r"keeps its offset.*log link"):
         model.with_head(SoftmaxLayer()).build(DataProvider(x, np.arange(20) % 2))
+
+
+def test_a_layer_that_is_added_to_the_body_is_refused():
+    tuned = pretrained().with_head(SoftmaxLayer())
+    tuned.layers.insert(-1, HiddenLayer(5))
+    with pytest.raises(InputError, match="added after with_head"):
+        train(tuned, DATA)

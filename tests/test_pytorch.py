@@ -181,3 +181,16 @@ def test_a_tensor_may_be_assigned_to_a_parameter():
     model = hn.from_torch(nn.Sequential(nn.Linear(4, 1, bias=False)))
     model.head.weights.value = torch.ones(4, 1, requires_grad=True)
     np.testing.assert_allclose(model.predict(X).ravel(), X.sum(axis=1), atol=1e-5)
+
+
+def test_a_trained_head_and_a_softmax_of_one_logit_are_refused():
+    model = hn.from_torch(sequential := nn.Sequential(nn.Linear(4, 3)), SoftmaxLayer())
+    with pytest.raises(InputError, match="a new layer"):
+        hn.from_torch(sequential, model.head)
+    with pytest.raises(InputError, match="for one logit, use LogisticLayer"):
+        hn.from_torch(nn.Sequential(nn.Linear(4, 1)), SoftmaxLayer())
+
+
+def test_a_bfloat16_tensor_on_the_host_is_read():
+    model, x = hn.from_torch(nn.Sequential(nn.Linear(X.shape[1], 3))), torch.tensor(X).bfloat16()
+    assert (model.predict(x) == model.predict(x.float())).all()

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import hebelnet as hn
+from hebelnet.layers import register_activation
 
 pytest.importorskip("sklearn")
 pd = pytest.importorskip("pandas")
@@ -369,3 +370,17 @@ def test_a_record_batch_is_a_frame_with_names():
 def test_missing_labels_are_named(labels):
     with pytest.raises(ValueError, match="y has missing values"):
         MLPClassifier(**QUICK).fit(X, pa.array(labels * 80))
+
+
+@pytest.mark.parametrize("setting", [{"n_iter_no_change": 1}, {"validation_fraction": 0.5}])
+def test_a_setting_that_needs_early_stopping_says_so(setting, caplog):
+    MLPClassifier(**QUICK, **setting, early_stopping=True).fit(X, XOR)
+    assert "no effect" not in caplog.text
+    MLPClassifier(**QUICK, **setting).fit(X, XOR)
+    assert f"{next(iter(setting))} has no effect" in caplog.text
+
+
+def test_a_registered_activation_is_known():
+    register_activation("own_tanh", lambda z: np.tanh(z))
+    own, usual = (MLPClassifier(activation=a, **QUICK).fit(X, XOR) for a in ("own_tanh", "tanh"))
+    assert own.predict_proba(X) == pytest.approx(usual.predict_proba(X), abs=1e-4)

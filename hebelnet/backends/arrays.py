@@ -28,6 +28,8 @@ def as_array(x: Any) -> Array:
     """A CuPy array for any array on a GPU, else a NumPy array."""
     if on_gpu(x):
         return load_cuda().adopt(x)
+    if hasattr(x, "bfloat16") and str(x.dtype) == "torch.bfloat16":  # which NumPy lacks
+        x = x.float()
     return np.asarray(x.detach() if getattr(x, "requires_grad", False) is True else x)
 
 

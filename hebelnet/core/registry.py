@@ -7,13 +7,14 @@ all that a checkpoint needs to make it again.
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hebelnet.core.errors import InputError, SettingError, suggestion
+from hebelnet.core.fingerprint import fingerprint
 
 # Two tables, so that a built-in name added later cannot displace a user's class of that name.
 _BUILT_IN: dict[str, dict[str, type[Any]]] = {}
@@ -21,6 +22,22 @@ _PLUGINS: dict[str, dict[str, type[Any]]] = {}
 # Users' classes again, by family, name and module, since two modules may choose one name.
 _BY_MODULE: dict[tuple[str, str, str], type[Any]] = {}
 _signature = functools.lru_cache(256)(inspect.signature)  # a search asks thousands of times
+
+
+class _Registration:
+    """Enters a user's class in the tables, and does so again whenever it is unpickled.
+
+    joblib and Ray pickle a script's classes by value. Reading one defines an empty class, which
+    registers itself under its default name, and is then filled in or dropped for the original.
+    """
+
+    def __init__(self, cls: type["Registered"], name: str) -> None:
+        self.cls, self.name = cls, name
+        _PLUGINS.setdefault(cls.registry_family, {})[name] = cls
+        _BY_MODULE[cls.registry_family, name, cls.__module__] = cls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Registration, (self.cls, self.name)
 
 
 class Registered:
@@ -32,6 +49,7 @@ class Registered:
 
     registry_family: ClassVar[str]
     type_name: ClassVar[str]
+    _registration: ClassVar[_Registration]
     _call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -42,8 +60,7 @@ class Registered:
         if name and is_built_in(cls):
             _BUILT_IN.setdefault(cls.registry_family, {})[name] = cls
         elif name:
-            _PLUGINS.setdefault(cls.registry_family, {})[name] = cls
-            _BY_MODULE[cls.registry_family, name, cls.__module__] = cls
+            cls._registration = _Registration(cls, name)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -134,6 +151,23 @@ def describe(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value
     return describe(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def remember_assignments(item: Registered) -> None:
+    """Make an attribute that was assigned later the argument, where the constructor just keeps it.
+
+    For users' classes that never assign to themselves. A built-in one follows its edits already.
+    """
+    if is_built_in(item):
+        return
+    made, present = vars(clone(item, {})), vars(item)
+    for key, given in item.arguments().items():
+        if key in made and key in present and _outline(made[key]) == _outline(given):
+            item.replace_argument(key, present[key])
+
+
+def _outline(value: Any) -> Hashable:
+    return fingerprint(describe(value))
 
 
 def create(spec: Any) -> Any:

@@ -23,7 +23,8 @@ from hebelnet.training import train
 
 MOST_ROWS, MOST_CELLS = 20_000, 1 << 21
 STEPS, BATCH_SIZE, MOST_EPOCHS = 500, 256, 100
-EMBEDDING_RATES = 0.03, 0.003, 0.0  # the best on the scored rows counts, to the baseline's gain
+# Of these rates, the best on the scored rows counts, to the baseline's gain.
+ID_RATES, CATEGORY_RATES = (0.03, 0.003, 0.0), (1.0, 0.003)
 Part = tuple[Provider, Provider, Any]
 """Rows to train on, rows to score, and the places of those among all that are scored."""
 
@@ -50,6 +51,8 @@ def baseline_scores(scored: Scored, parts: Sequence[Part]) -> dict[str, dict[str
             linear.append(scored._replace(z=joined(models, outputs)).metrics())
         constant = joined(variants[0], map(_constant, variants[0], rows))
         constant[:] = constant.mean(axis=0)  # or its AUC would rank the folds
+        for model, (_, held_out, places) in zip(variants[0], parts, strict=True):
+            constant[places] += _offsets(model, held_out)
         best = min(linear, key=lambda scores: scores["loss"])
         return {"constant": scored._replace(z=constant).metrics(), "linear": best}
     return {}
@@ -58,10 +61,11 @@ def baseline_scores(scored: Scored, parts: Sequence[Part]) -> dict[str, dict[str
 def _trained(scored: Scored, rows: Sequence[Provider]) -> list[list[NeuralNet]]:
     """A linear model for each of the `rows`, at each rate for the vectors of its embeddings.
 
-    At the full rate, those of rare words and ids learn their rows by heart.
+    At the full rate, those of rare categories, words and ids learn their rows by heart.
     """
-    table = scored.data.preprocessing.table
-    rates = EMBEDDING_RATES if table and (table.ids or table.words) else (1.0,)
+    encoder = scored.data.preprocessing
+    rates: Sequence[float] = CATEGORY_RATES if encoder.embedding_sizes else (1.0,)
+    rates = ID_RATES if encoder.id_sizes or encoder.buckets else rates
     variants = [[_linear(scored) for _ in rows] for _ in rates]
     models, data = [model for each in variants for model in each], [*rows] * len(variants)
     build_together(models, data)
@@ -92,9 +96,10 @@ def _linear(scored: Scored) -> NeuralNet:
 
 
 def _constant(model: NeuralNet, rows: Provider) -> np.ndarray:
-    """The z (1, outputs) of the classes' shares, or of the targets' mean."""
-    z = np.zeros((len(rows), model.head.n_out()))
-    targets, weights, _ = model.encoded(rows).all_targets()
+    """The z (1, outputs) of the classes' shares, or of the targets' mean, or of their rate."""
+    z = _offsets(model, rows)
+    targets, weights, row_weights = model.encoded(rows).all_targets()
+    weights = (weights > 0) * row_weights[:, None]  # without those of the classes
     tasks = enumerate(model.head.task_parts(()))
     return np.hstack(
         [
@@ -102,3 +107,13 @@ def _constant(model: NeuralNet, rows: Provider) -> np.ndarray:
             for i, t in tasks
         ]
     )[None]
+
+
+def _offsets(linear: NeuralNet, rows: Provider) -> np.ndarray:
+    """What the offset adds to z, if there is one."""
+    if linear.preprocessing.offset is None:
+        return np.zeros((len(rows), linear.head.n_out()))
+    blank = copy.deepcopy(linear)
+    for parameter in blank.head.parameters().values():
+        parameter.value = np.zeros_like(parameter.value)
+    return blank.scored(rows, "cpu").z.astype(float)

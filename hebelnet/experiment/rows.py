@@ -81,7 +81,9 @@ def _open_for(
     names, renamed = model.target_names, given.get("target")
     if renamed and len(names) > 1:
         expected = f"given for each of {listing(names)}, in that order"
-        require(len(renamed) == len(names), "--target", renamed, expected)
+        renamed = given["target"] = names if sorted(renamed) == sorted(names) else renamed
+        in_order = all(a == b or a not in names for a, b in zip(renamed, names, strict=False))
+        require(len(renamed) == len(names) and in_order, "--target", renamed, expected)
     table = model.preprocessing.table
     if table and "missing" in format_of(first_path(file)).options:
         given = {"target": names, **given, "missing": [*table.missing, *given.get("missing", ())]}

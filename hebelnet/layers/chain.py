@@ -2,8 +2,9 @@
 
 import copy
 import functools
+import logging
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,13 @@ from hebelnet.backends.cpu import NumpyOps
 from hebelnet.backends.lazy import Shape
 from hebelnet.backends.sparse import Sparse
 from hebelnet.core.errors import InputError, require
+from hebelnet.core.fingerprint import fingerprint
 from hebelnet.core.registry import clone, is_built_in
 from hebelnet.layers.base import Context, Gradients, Layer, Sample
 from hebelnet.layers.parameter import Parameter, require_within_limit
 from hebelnet.layers.sample import LazySample
+
+log = logging.getLogger("hebelnet")
 
 
 class Chain(Layer, name=""):
@@ -49,7 +53,10 @@ class Chain(Layer, name=""):
 
     def initialize(self, rng: np.random.Generator, sample: Sample) -> None:
         for layer in self.layers:
+            before = _unsaved(layer)
             layer.initialize(rng, sample)
+            for name in (name for name, x in _unsaved(layer).items() if x != before.get(name)):
+                log.warning("initialize sets %s, which is saved only if `fitted` names it", name)
             sample = LazySample(sample, functools.partial(run_on_host, layer))
 
     def feed_forward(self, x: Array, ctx: Context) -> tuple[Array, list[Any]]:
@@ -74,6 +81,15 @@ class Chain(Layer, name=""):
         for layer in self.layers:
             earlier = layer.first_step_mixer(earlier)
         return earlier
+
+
+def _unsaved(layer: Layer) -> dict[str, Hashable]:
+    """The numbers and arrays among a user's layer's attributes that no checkpoint holds."""
+    return {
+        f"{type(layer).__name__}.{key}": fingerprint(np.asarray(value))
+        for key, value in ({} if is_built_in(layer) else vars(layer)).items()
+        if isinstance(value, numbers.Number | np.ndarray) and key not in layer.fitted
+    }
 
 
 def run_forward(layer: Layer, x: Array, ctx: Context) -> tuple[Array, Any]:

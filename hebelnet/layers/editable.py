@@ -87,6 +87,8 @@ class Editable(Constructed, name=""):
         else:
             if is_edit and self._is_settled:
                 self._warn_if_changed(key, value)
+            elif self._is_settled and key in PARAMETER_OPTIONS and "options" in vars(self):
+                log.warning("set %s on the parameters of a built %s", key, type(self).__name__)
             super().__setattr__(key, value)
         if is_edit:
             note_edit()

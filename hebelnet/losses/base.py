@@ -8,7 +8,7 @@ import numpy as np
 from hebelnet.backends import Array
 from hebelnet.backends.derivatives import value_and_slope
 from hebelnet.core.errors import InputError, SettingError
-from hebelnet.core.registry import Registered
+from hebelnet.core.registry import Registered, remember_assignments
 
 
 class Loss(Registered, ABC, name=""):
@@ -67,6 +67,7 @@ class Loss(Registered, ABC, name=""):
 
 
 def in_use(loss: Loss) -> Loss:
-    """It then refuses edits: kernels hold its numbers, and checkpoints its first arguments."""
+    """It then refuses edits: kernels hold its numbers, and checkpoints its arguments."""
+    remember_assignments(loss)
     vars(loss)["_is_in_use"] = True
     return loss

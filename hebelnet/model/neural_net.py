@@ -24,7 +24,7 @@ from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.memory import provider_of
 from hebelnet.data.provider import each_block
 from hebelnet.data.subset import weighted_rows
-from hebelnet.layers.base import InputLayout, Layer, Sample
+from hebelnet.layers.base import InputLayout, Layer, Sample, is_claimed
 from hebelnet.layers.chain import Chain, run_on_host
 from hebelnet.layers.front import connect, reads_sequences
 from hebelnet.layers.heads.output import OutputLayer
@@ -143,6 +143,8 @@ class NeuralNet(Explaining):
         self._add_link_terms()
         new, width = self.network(), self.preprocessing.width
         if self.has_trained_body:  # whose outputs are then the inputs of what is new
+            if not all(map(is_claimed, self.layers)):
+                raise InputError("a layer was added after with_head, which changes only the head")
             depth = len(new.layers) - 1 - bool(self._link_terms)
             sample = LazySample(sample, functools.partial(run_on_host, new.part(slice(depth))))
             new, width = Chain(new.layers[depth:]), sample().shape[1]

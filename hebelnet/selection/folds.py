@@ -181,7 +181,17 @@ def assign_folds(
     found = _assigned(present, folds, pieces, split, seed)
     if not isinstance(present, Subset) or present is data:
         return found
-    return np.asarray(found[np.maximum(present.chosen.cumsum() - 1, 0)])  # with the row before
+    fold_of_row = found[np.maximum(present.chosen.cumsum() - 1, 0)]  # with the row before
+    if data.read_groups(0, 1) is None:
+        return np.asarray(fold_of_row)
+    groups = _groups(data)
+    fold_of_group = fold_of_row[np.unique(groups, return_index=True)[1]]
+    fold_of_group[groups[present.chosen]] = found
+    return np.asarray(fold_of_group[groups])
+
+
+def _groups(data: Provider) -> np.ndarray:
+    return numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
 
 
 def _by_time(data: Provider, time: Name, folds: int, first: float) -> np.ndarray:
@@ -212,8 +222,7 @@ def _assigned(data: Provider, folds: int, pieces: int, split: Split, seed: int) 
 def _by_group(
     data: Provider, folds: int, pieces: int, rng: np.random.Generator | None
 ) -> np.ndarray:
-    groups = numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
-    sizes = np.bincount(groups)
+    sizes = np.bincount(groups := _groups(data))
     if len(sizes) < folds:
         raise InputError(f"{len(sizes)} groups are too few for {folds} folds")
     folds *= pieces

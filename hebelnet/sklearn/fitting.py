@@ -1,5 +1,6 @@
 """Training the one net, or the bags, that an estimator's preset comes to."""
 
+import logging
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from hebelnet.sklearn.settings import Settings
 from hebelnet.training import History, train
 
 FEW_ROWS = 1_000  # a tenth of so few is of more use in training than in telling the best epoch
+log = logging.getLogger("hebelnet")
 
 
 class Job(NamedTuple):
@@ -48,6 +50,8 @@ class Fitting(Settings):
             data, validation = hold_out(
                 data, self.validation_fraction, seed=job.seed, time=self.time
             )
+        else:
+            self._warn_if_given("validation_fraction")
         recipe = replace(job.recipe, rows=len(data))
         model = self._new_model(recipe, job.seed, job.weight, **job.head)
         optimizer = recipe.optimizer(self.learning_rate_init, decay=not self._is_plain)
@@ -70,13 +74,19 @@ class Fitting(Settings):
 
     def _options(self, recipe: Recipe, device: str) -> dict[str, Any]:
         """Keywords of `train`."""
+        if not (stops := self.early_stopping not in ("auto", False)):
+            self._warn_if_given("n_iter_no_change")
         return {
             "epochs": (epochs := self.max_iter or recipe.epochs),
             "average": None if self._is_plain else recipe.average(epochs),
-            "patience": None if self.early_stopping in ("auto", False) else self.n_iter_no_change,
+            "patience": self.n_iter_no_change if stops else None,
             "device": device,
             "progress": bool(self.verbose),
         }
+
+    def _warn_if_given(self, key: str) -> None:
+        if getattr(self, key) != self._defaults()[key]:
+            log.warning("%s has no effect on this fit without early_stopping=True", key)
 
     def _holds_out(self, rows: int, options: dict[str, Any]) -> bool:
         if self.early_stopping != "auto":

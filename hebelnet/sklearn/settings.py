@@ -24,6 +24,7 @@ from hebelnet.data import Preprocessing
 from hebelnet.data.preprocessing.bypass import Direction
 from hebelnet.experiment.recipe import UNITS, Recipe, head
 from hebelnet.layers import HiddenLayer, Layer
+from hebelnet.layers.activation import registered_activations
 from hebelnet.model.neural_net import NeuralNet
 
 SYNONYMS = {"identity": "linear", "logistic": "sigmoid"}
@@ -92,7 +93,8 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         for units in self._sizes():
             require_count("hidden_layer_sizes", units)
         if self.activation is not None:
-            require_choice("activation", self.activation, [*SYNONYMS, *ACTIVATIONS])
+            known = [*SYNONYMS, *ACTIVATIONS, *registered_activations()]
+            require_choice("activation", self.activation, known)
         require_range("alpha", self.alpha)
         if self.batch_size != "auto":
             require_count("batch_size", self.batch_size)

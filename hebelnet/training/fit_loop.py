@@ -10,6 +10,7 @@ from pathlib import Path
 from hebelnet.backends import Ops
 from hebelnet.core.deadline import Deadline
 from hebelnet.core.errors import DivergedError, require
+from hebelnet.training.callback_edits import warning_of_layer_edits
 from hebelnet.training.checkpointing.folder import RunFolder
 from hebelnet.training.checkpointing.signals import HeldSignals, Interrupted
 from hebelnet.training.logging.history import (
@@ -60,7 +61,8 @@ def fit(
         for i, run in enumerate(runs.values()):
             run.deadline = deadline.share(len(runs) - i)
             try:
-                _run_to_end(run, folder, progress, as_one=members.whole is not None)
+                with warning_of_layer_edits(run.models if settings.callbacks else ()):
+                    _run_to_end(run, folder, progress, as_one=members.whole is not None)
             except DivergedError as error:
                 if members.whole or all(history.diverged for history in histories.values()):
                     raise

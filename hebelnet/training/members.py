@@ -11,6 +11,7 @@ from hebelnet.data.split import split_again
 from hebelnet.data.subset import weighted_rows
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import NeuralNet, members_of
+from hebelnet.model.sharing import fitted_key
 from hebelnet.model.stack import form
 from hebelnet.optimizers import Optimizer
 from hebelnet.training.distributed.ranks import ALONE, Ranks
@@ -97,8 +98,8 @@ class Members:
     def by_shape(self) -> dict[tuple[int, ...], "Members"]:
         """Built models, by their places, in groups that can be one stack.
 
-        Preprocessing that was fitted on other rows may have found other categories or gaps, and
-        the members of a blend may differ in their layers.
+        Preprocessing that was fitted on other rows may have found other categories or gaps, a
+        user's layer other statistics, and a blend's members may differ in their layers.
         """
         groups: dict[Hashable, list[int]] = {}
         for place, model in enumerate(self.models):
@@ -110,7 +111,9 @@ class Members:
                 len(encoder.id_sizes),
             )
             layers = self.has_blend and repr(form(model.network()))
-            groups.setdefault(place if self.one_by_one else (layout, layers), []).append(place)
+            fitted = (self.has_blend or not self.whole) and fitted_key(model)
+            key = place if self.one_by_one else (layout, layers, fitted)
+            groups.setdefault(key, []).append(place)
         lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]
         parts: Any = {
             tuple(places): [items and [items[i] for i in places] for items in lists]

@@ -20,11 +20,11 @@ from hebelnet.model.inference.forward import ForwardPass
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.model.stack import Weights
 from hebelnet.training.bias_refit import Corrections, bias_corrections
+from hebelnet.training.callback_edits import OptimizerEdits
 from hebelnet.training.divergence import LossLimit
 from hebelnet.training.epochs import EpochRunner
 from hebelnet.training.logging.history import Epoch, History, Row, call_back, improves
 from hebelnet.training.logging.progress import Progress
-from hebelnet.training.optimizer_edits import OptimizerEdits
 from hebelnet.training.settings import TrainSettings
 from hebelnet.training.validation import Validator
 

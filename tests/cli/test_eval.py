@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hebelnet as hn
@@ -85,3 +86,16 @@ def test_many_classes_give_the_most_common_mistakes():
 
 def test_json_is_strict():
     assert as_json({"test": {"rmse": float("inf")}}) == '{"test": {"rmse": null}}'
+
+
+def test_the_models_own_targets_are_matched_by_name_in_any_order(cli):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    np.savetxt("rows.csv", x * [1, 1, 50], delimiter=",", header="x,a,b", comments="")
+    Path("two.yaml").write_text("data: {train: rows.csv, target: [a, b]}\ntraining: {epochs: 1}")
+    assert cli(train, "two.yaml", "--out", "a", "--device", "cpu").code == 0
+
+    def scores(*names):
+        return cli(evaluate, "a/best.h5", "rows.csv", *(f"--target={name}" for name in names))
+
+    assert scores("b", "a").out == scores().out
+    assert "in that order" in scores("b", "x").err

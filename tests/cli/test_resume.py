@@ -13,6 +13,7 @@ import pytest
 
 import hebelnet as hn
 from hebelnet.cli.train import main as train
+from hebelnet.model import checkpoint
 
 ROOT = Path(__file__).parents[2]
 
@@ -207,3 +208,18 @@ def test_a_search_cannot_tell_moved_rows_from_others(cli):
     begin_on_table(cli, "search: {trials: 2, space: {optimizer.weight_decay: [0.0, 0.1]}}")
     Path("here").rename("there")
     assert "data.train was" in run_on_table(cli, "there", "--resume").err
+
+
+def test_resuming_a_finished_bag_loses_neither_its_nets_nor_their_time(cli):
+    def resumed(*overrides):
+        result = run_on_table(cli, "here", "--resume", *overrides)
+        return result, json.loads(Path("here/run/metrics.json").read_text())
+
+    begin_on_table(cli, "preset: balanced")
+    first = json.loads(Path("here/run/metrics.json").read_text())
+    with checkpoint.reading(Path("here/run/members/0-0.h5"), "fit") as tree:
+        assert resumed()[1]["seconds"] > tree["fit"]["seconds"]
+    assert "which has had 2 already" in resumed("training.epochs=1")[0].err
+    _, cut = resumed("training.epochs=50", "time_limit=1e-9")
+    assert (cut["test"], cut["out_of_time"]) == (first["test"], True)
+    assert resumed("training.epochs=3")[1]["epochs"] == 3

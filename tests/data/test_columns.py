@@ -222,3 +222,9 @@ def test_a_change_of_unit_draws_a_warning(then, now, notice, caplog):
     preprocessing.encode({"n": now})
     preprocessing.report()
     assert re.search(notice, caplog.text) if notice else not caplog.text
+
+
+def test_long_whole_numbers_are_matched_as_categories_exactly():
+    codes = 1234567890123456789 + np.arange(3)
+    preprocessing = fitted({"code": codes[:2]}, columns={"code": "category"})
+    assert preprocessing.encode({"code": codes}).tolist() == [[1, 0], [0, 1], [0, 0]]

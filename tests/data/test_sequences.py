@@ -6,6 +6,7 @@ import hebelnet as hn
 from hebelnet.core.errors import InputError
 from hebelnet.data import DataProvider, FileProvider, Preprocessing, hold_out
 from hebelnet.layers import LSTMLayer, SoftmaxLayer
+from tests.toys import train
 
 LENGTHS = np.array([4, 1, 2, 0, 3, 4])
 X = np.random.default_rng(0).normal([5, -3], [2, 0.1], (6, 4, 2))
@@ -125,3 +126,8 @@ def test_forgotten_lengths_draw_a_warning(then, now, warned, caplog):
     preprocessing.encode(now)
     preprocessing.report()
     assert ("give lengths" in caplog.text) == warned
+
+
+def test_lengths_without_a_model_of_sequences_are_named_as_the_cause():
+    with pytest.raises(InputError, match="only a model of sequences takes lengths"):
+        train(hn.NeuralNet([SoftmaxLayer()]), DataProvider(X, Y, lengths=LENGTHS))

@@ -93,3 +93,90 @@ def test_two_modules_may_use_one_name(tmp_path, monkeypatch):
     fit(layers(), X, Y).save(tmp_path / "model.h5")
     type("Scale", (Scale,), {"__module__": "another_plugin"})
     assert type(hn.load(tmp_path / "model.h5").layers[0]) is Scale
+
+
+class Centred(Layer):
+    fitted = ("centre",)
+
+    def initialize(self, rng, sample):
+        self.centre = float(sample().mean())
+
+    def feed_forward(self, x, ctx):
+        return x - self.centre, None
+
+    def backprop(self, df_output, cache, ctx):
+        return df_output, {}
+
+
+def centred():
+    return hn.NeuralNet([Centred(), SoftmaxLayer()])
+
+
+def test_models_of_a_list_train_with_their_own_fitted_attributes():
+    data = [DataProvider(X, Y, 8), DataProvider(X + 3, Y, 8)]
+    train(models := [centred(), centred()], data)
+    train(alone := centred(), data[1])
+    assert_same_weights(models[1], alone, 1e-5)
+
+
+def test_an_ensembles_members_predict_with_the_fitted_attributes_they_trained_with(caplog):
+    data = [DataProvider(X, Y, 8), DataProvider(X + 3, Y, 8)]
+    train(ensemble := hn.Ensemble(centred(), 2), data)
+    assert [m.layers[0].centre for m in ensemble.members] == [pytest.approx(X.mean(), 1e-4)] * 2
+    assert "the first member's 'Centred.centre'" in caplog.text
+
+
+def test_what_initialize_sets_and_fitted_does_not_name_draws_a_warning(caplog):
+    class Forgetful(Centred):
+        fitted = ()
+
+    centred().build(DataProvider(X, Y))
+    assert "fitted" not in caplog.text
+    hn.NeuralNet([Forgetful(), SoftmaxLayer()]).build(DataProvider(X, Y))
+    assert "initialize sets Forgetful.centre" in caplog.text
+
+
+def test_a_frozen_parameter_can_hold_a_running_statistic(device):
+    class Counting(Layer):
+        def build(self, n_in):
+            self.steps = Parameter(np.zeros(1), frozen=True)
+            return n_in
+
+        def feed_forward(self, x, ctx):
+            if ctx.training:
+                self.steps.value[...] = self.steps.value + 1
+            return x, None
+
+        def backprop(self, df_output, cache, ctx):
+            return df_output, {}
+
+    model = hn.NeuralNet([Counting(), SoftmaxLayer()])
+    train(model, DataProvider(X, Y, 8), epochs=2, device=device)
+    assert model.layers[0].steps.value.tolist() == [model.steps_trained]
+
+
+def test_an_option_that_no_longer_reaches_a_subclasss_weights_draws_a_warning(caplog):
+    class Plain(HiddenLayer):
+        pass
+
+    (model := hn.NeuralNet([Plain(4), SoftmaxLayer()])).build(DataProvider(X, Y))
+    model.layers[0].l2 = 0.5
+    assert "set l2 on the parameters" in caplog.text
+
+
+def test_a_class_that_is_pickled_by_value_keeps_its_name(monkeypatch):
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    class Travelling(Scale):
+        pass
+
+    class Renamed(Scale, name="far_travelled"):
+        pass
+
+    content = cloudpickle.dumps([Travelling, Renamed])
+    for table in registry._PLUGINS["layer"], registry._BY_MODULE:  # as in a new process
+        for key in [key for key, cls in table.items() if cls is Renamed]:
+            monkeypatch.delitem(table, key)
+    cloudpickle.loads(content)
+    for cls in Travelling, Renamed:
+        assert type(registry.create(registry.describe(cls()))) is cls

@@ -151,3 +151,11 @@ def test_a_loss_cannot_be_edited_once_a_layer_has_it():
     LinearRegressionLayer(loss)
     with pytest.raises(hn.InputError, match="k cannot change once a layer has this Scaled"):
         loss.k = 5.0
+
+
+def test_an_edit_before_a_layer_has_it_is_saved(tmp_path):
+    loss = Smooth()
+    loss.delta = 0.01
+    train(model := hn.NeuralNet([LinearRegressionLayer(loss)]), DataProvider(X, Y))
+    model.save(tmp_path / "model.h5")
+    assert hn.load(tmp_path / "model.h5").evaluate(X, Y) == model.evaluate(X, Y)

@@ -163,3 +163,12 @@ def test_the_ensemble_s_threshold_is_tuned_on_all_out_of_fold_rows():
     best = max(f1_score(y, p >= cutoff) for cutoff in p)
     assert f1_score(y, p > result.ensemble.layers[-1].cutoff) == pytest.approx(best)
     assert len({model.layers[-1].cutoff for model in result.models}) == 5
+
+
+def test_rows_of_weight_0_stay_in_their_groups_fold():
+    x, y = blobs(60)
+    groups, weights = np.arange(60) % 12, (np.arange(60) % 5 > 0) & (np.arange(60) % 12 > 0)
+    folds = assign_folds(DataProvider(x, y, weights=weights, group=groups), 3, "random", 0)
+    assert len(set(zip(groups, folds, strict=True))) == 12
+    rest = DataProvider(x[weights], y[weights], group=groups[weights])
+    assert (folds[weights] == assign_folds(rest, 3, "random", 0)).all()

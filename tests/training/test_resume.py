@@ -295,3 +295,20 @@ def test_the_last_weights_get_a_refitted_bias_and_resume_without_it(tmp_path, de
     np.testing.assert_allclose(model.predict_proba(X).mean(0), np.bincount(Y) / len(Y), atol=1e-3)
     assert_same_weights(hn.load(tmp_path / "cut/last.h5"), model)
     assert_same_weights(refitted("cut", 4), refitted("whole", 4))
+
+
+def test_a_callbacks_edit_of_a_layer_draws_a_warning_and_counts_from_the_next_call(
+    tmp_path, caplog
+):
+    def run_frozen(epochs, unfreezes):
+        (model := classifier()).layers[0].frozen = True
+        callbacks = [lambda _: unfreezes and setattr(model.layers[0], "frozen", False)]
+        options = {"callbacks": callbacks, "out": tmp_path, "resume": True}
+        train(model, DataProvider(X, Y, 8), AdamW(), epochs, **options)
+        return model.parameters()["0.weights"].value
+
+    first = run_frozen(1, unfreezes=False)
+    assert "a callback" not in caplog.text
+    assert (run_frozen(2, unfreezes=True) == first).all()
+    assert "a callback has changed a layer" in caplog.text
+    assert (run_frozen(3, unfreezes=False) != first).any()

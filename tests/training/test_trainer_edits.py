@@ -11,7 +11,7 @@ import hebelnet as hn
 from hebelnet import layers as L
 from hebelnet.core.errors import SettingError
 from hebelnet.data import Preprocessing
-from hebelnet.optimizers import SGD, AdamW, Exponential
+from hebelnet.optimizers import SGD, AdamW, Exponential, PiecewiseLinear, Schedule
 from tests.gradients import weights_of
 from tests.toys import assert_same_weights
 from tests.training.test_trainer import X, Y, trainer_for
@@ -123,3 +123,35 @@ def test_what_lives_on_a_device_says_how_to_send_it(duplicate):
 def test_what_is_no_batch_is_named(batch, message):
     with pytest.raises(hn.InputError, match=message):
         trainer_for(net(), "cpu").step(**batch)
+
+
+class Falling(Schedule):
+    def __init__(self, start, per="step"):
+        self.start, self.per = start, per
+
+    def at(self, t, total):
+        return self.start * (1 - t / total)
+
+
+def test_a_users_schedule_keeps_its_last_value_after_the_steps():
+    rates = Falling(0.4), PiecewiseLinear([(0, 0.4), (3, 0.1)])
+    trainers = [hn.Trainer(hn.NeuralNet(net()), SGD(rate), "cpu", steps=4) for rate in rates]
+    for trainer in trainers * 8:
+        trainer.step(X, Y)
+    assert_same_weights(*(trainer.model for trainer in trainers), 1e-5)
+
+
+def test_an_edit_to_a_users_schedule_is_saved(tmp_path):
+    rate, dropout = Falling(0.4), Falling(0.5)
+    trainer = hn.Trainer(hn.NeuralNet(net(dropout)), SGD(rate), "cpu", steps=9)
+    trainer.step(X, Y)
+    rate.start, dropout.start = 0.01, 0.1
+    trainer.save(tmp_path / "trainer.h5")
+    for each in trainer, (loaded := hn.Trainer.load(tmp_path / "trainer.h5", "cpu")):
+        each.step(X, Y)
+    assert_same_weights(loaded.model, trainer.model)
+
+
+def test_a_users_schedule_with_a_misspelt_unit_draws_a_warning(caplog):
+    Falling(0.1, per="epochs")
+    assert "'epochs' counts steps" in caplog.text

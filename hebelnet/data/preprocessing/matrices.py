@@ -26,6 +26,7 @@ def as_floats(x: Array, width: int, scale: str, start: int) -> Array:
     if (found := math.prod(x.shape[1:])) != width:
         hint = "; for a single row, pass x[None]" * (x.ndim == 1)
         raise InputError(f"x has {found} columns, but the model takes {width}{hint}")
+    has_steps = x.ndim == 3
     x, filled, pixels = x.reshape(len(x), found), scale in ("standard", "robust"), scale == "pixels"
     if x.dtype.kind != "f":
         x = x.astype(float if filled and x.itemsize > 2 else np.float32)
@@ -40,6 +41,8 @@ def as_floats(x: Array, width: int, scale: str, start: int) -> Array:
         for row, column in np.argwhere(abs(x) > limit if filled else ~(abs(x) <= limit))[:1]:
             value = float(x[row, column])
             rule = "floats from 0 to 1, or whole numbers" if pixels else "finite"
-            hint = "; scale='standard' fills in missing values" * math.isnan(value)
+            hint = "; scale='standard' fills in missing values"
+            hint += ", and only a model of sequences takes lengths, or NaN as padding" * has_steps
+            hint *= math.isnan(value)
             raise InputError(f"x must be {rule}, but x[{start + row}, {column}] is {value}{hint}")
     return x

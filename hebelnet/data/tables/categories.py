@@ -4,6 +4,7 @@ import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from hebelnet.data.tables.table import Table
 from hebelnet.data.tables.text import is_number
 
 NUMBER = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?"
+WHOLE = re.compile(r"[-+]?\d+")
 MAX_ONE_HOT = 12
 MAX_CATEGORIES = 20_000
 
@@ -97,7 +99,7 @@ class Categories:
             return [1] if self.values[:1] == [None] else []
         if numeric:  # 007 became 7 when the frame was read
             if codes := self._by_number.get(number := float(text)):
-                return codes
+                return [code for code in codes if not _differ(text, self.values[code - 1] or "")]
             if number % 1 and (codes := self._by_single.get(_single(number))):
                 return codes
         elif code := self._exactly.get(fold_truth(text)):
@@ -133,6 +135,11 @@ class Categories:
 
 
 _PANDAS_BLANKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+
+
+def _differ(a: str, b: str) -> bool:
+    """Whether they are two whole numbers, which float64 cannot tell apart beyond 2^53."""
+    return bool(WHOLE.fullmatch(a) and WHOLE.fullmatch(b)) and Decimal(a) != Decimal(b)
 
 
 def _single(number: float) -> float:

@@ -63,6 +63,7 @@ def from_torch(sequential: Any, head: OutputLayer | None = None) -> NeuralNet:
         head, modules = head or implied(), modules[:-1]
     head = head or LinearRegressionLayer(standardize=False)
     require(isinstance(head, OutputLayer), "head", head, "an output layer, such as SoftmaxLayer()")
+    require(not head.parameters(), "head", head, "a new layer; give it a trained one's classes")
     _require_untied(modules)
     if (inputs := next(filter(None, (_inputs(module) for _, module in modules)), None)) is None:
         raise InputError(
@@ -145,6 +146,8 @@ def _identity(width: int) -> Draft:
 
 def _built(layers: list[Layer], drafts: list[Draft], inputs: int, outputs: int) -> NeuralNet:
     model = NeuralNet(layers)
+    if outputs == 1 and isinstance(model.head, SoftmaxLayer):
+        raise InputError("a softmax needs two outputs or more; for one logit, use LogisticLayer()")
     if (y := model.head.example_targets(2, outputs)) is None:
         raise InputError(
             f"{model.head!r} must learn from targets, which from_torch lacks; give it its "

@@ -59,7 +59,9 @@ def bag_and_blend(
     `device` is one of this machine's, which the workers' need not be.
     """
     began, numbered = time.perf_counter(), dict(enumerate(candidates))
-    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), folder)
+    saved = SavedFits(folder, numbered) if folder else None
+    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), saved)
+    began -= saved.seconds_before if saved else 0
     bags, fits = _whole_bags(outcomes, len(folds.parts)), list(outcomes.values())
     metric = candidates[0].options.get("monitor", "loss")
     reference = _models(next(iter(bags.values())))[0]
@@ -68,7 +70,9 @@ def bag_and_blend(
     kept = {n: bags[n] for n in used}
     if folds.by_time:
         again = _on_all_rows({n: candidates[n] for n in used}, kept, folds)
-        found = _trained(again, workers, deadline, folder, "all-")
+        saved = SavedFits(folder, again, "all-") if folder else None
+        found = _trained(again, workers, deadline, saved)
+        began -= saved.seconds_before if saved else 0
         kept = _retrained(found, kept)
         fits += found.values()
 
@@ -135,14 +139,9 @@ def _retrained(
 
 
 def _trained(
-    candidates: dict[int, Candidate],
-    workers: Workers,
-    deadline: Deadline,
-    folder: Path | None,
-    prefix: str = "",
+    candidates: dict[int, Candidate], workers: Workers, deadline: Deadline, saved: SavedFits | None
 ) -> dict[Key, Outcome]:
     """A saved fit that a time limit had cut is trained anew, and stays unless that gets further."""
-    saved = SavedFits(folder, candidates, prefix) if folder else None
     earlier = saved.read() if saved else {}
     outcomes = {key: fit for key, fit in earlier.items() if not _is_cut(fit)}
     total = sum(len(candidate.folds) for candidate in candidates.values())

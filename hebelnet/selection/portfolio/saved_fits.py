@@ -1,5 +1,6 @@
 """The finished fits of a portfolio, each in a file, from which a killed run goes on."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ class SavedFits:
 
     def __init__(self, folder: Path, candidates: dict[int, Candidate], prefix: str = "") -> None:
         self.folder, self.candidates, self.prefix = folder, candidates, prefix
+        self.seconds_before, self._began = 0.0, time.perf_counter()  # of the runs that left fits
         self._checksums: dict[int, list[float]] = {}
 
     def read(self) -> dict[Key, Outcome]:
-        """Those that were trained as they would be now. A longer run, say, begins anew."""
+        """One with other settings, such as fewer epochs, counts as cut short by a time limit."""
         found = {}
         for key in ((n, i) for n, c in self.candidates.items() for i in range(len(c.folds))):
             if not (path := latest(self._path(key))).exists():
@@ -31,9 +33,17 @@ class SavedFits:
                 fit = tree["fit"]
                 if not same_rows(fit["rows"], self._rows(key), 1e-6):
                     raise InputError("its run was begun with other training rows")
-                if comparable(fit["settings"]) == comparable(self._settings(key)):
-                    model, history = from_state(tree["model"]), History(**fit["history"])
-                    found[key] = Outcome(fit["scores"], None, model, fit["outputs"], [history])
+                model, history = from_state(tree["model"]), History(**fit["history"])
+                if comparable(fit["settings"]) != comparable(self._settings(key)):
+                    history.out_of_time = True
+                elif not history.out_of_time:
+                    self.seconds_before = max(self.seconds_before, fit.get("seconds", 0.0))
+                found[key] = Outcome(fit["scores"], None, model, fit["outputs"], [history])
+            epochs = self.candidates[key[0]].options["epochs"]
+            if len(history) > epochs and not self.prefix:  # the folds choose the others' epochs
+                raise InputError(
+                    f"epochs is {epochs} for {path}, which has had {len(history)} already"
+                )
         return found
 
     def save(self, key: Key, outcome: Outcome) -> None:
@@ -45,6 +55,7 @@ class SavedFits:
             "scores": outcome.scores,
             "outputs": outcome.outputs,
             "history": vars(outcome.histories[0]),
+            "seconds": self.seconds_before + time.perf_counter() - self._began,
         }
         tree = {"model": outcome.model.state(), "fit": fit}
         self.folder.mkdir(exist_ok=True)

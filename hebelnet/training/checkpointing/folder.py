@@ -138,7 +138,8 @@ class RunFolder:
             if len(history) == run.epoch and waited >= (saved["patience"] or math.inf):
                 history.stopped_early &= run.out_of_patience(m, run.settings.patience)
         for name, array in _arrays(run).items():
-            run.ops.assign(array, saved["arrays"][name])
+            if name in saved["arrays"]:  # not for a parameter that a callback has unfrozen
+                run.ops.assign(array, saved["arrays"][name])
         log.info("resuming after epoch %d", run.epoch)
 
     def save_again(self, is_best: bool) -> None:

@@ -14,14 +14,14 @@ from hebelnet.schedules import Clock, Schedule, values_at
 from hebelnet.training.random_keys import noise_keys
 from hebelnet.training.train_step import TrainStep
 
-AHEAD = 256
+AHEAD, ENDLESS = 256, 2**53
 
 
 class StepClock:
     """`total` is the number of steps that schedules span, if any does."""
 
     def __init__(self, step: TrainStep, seeds: np.ndarray, total: int | None) -> None:
-        self.step, self.seeds, self.total = step, seeds, total or 1
+        self.step, self.seeds, self.total = step, seeds, total or ENDLESS
         ops, models = step.ops, len(seeds)
         self.keys = ops.array(np.zeros((AHEAD * models, 1), int))
         self.numbers = ops.array(np.zeros((AHEAD * models, step.width)))
@@ -54,6 +54,12 @@ def check_schedules(models: Sequence[NeuralNet], optimizer: Optimizer, total: in
             if isinstance(schedule := getattr(layer, key), Schedule):
                 owner = f"the {key} of a {layer.type_name} layer"
                 _check_schedule(owner, functools.partial(values_at, schedule), total)
+
+
+def schedules_of(models: Sequence[NeuralNet], optimizer: Optimizer) -> list[Schedule]:
+    layers = (layer for model in models for _, layer in model.walk())
+    settings = [getattr(layer, key) for layer in layers for key in layer.settings]
+    return [each for each in (*settings, *vars(optimizer).values()) if isinstance(each, Schedule)]
 
 
 def _check_schedule(owner: str, at: Callable[[Clock], Any], total: int | None) -> None:

@@ -14,6 +14,7 @@ from hebelnet.backends import Array, choose_device
 from hebelnet.core import edits
 from hebelnet.core.errors import InputError, require, require_count
 from hebelnet.core.files import PathLike
+from hebelnet.core.registry import remember_assignments
 from hebelnet.layers.parameter import Parameter, give_back, lend
 from hebelnet.model import checkpoint
 from hebelnet.model.ensemble import Ensemble
@@ -31,7 +32,7 @@ from hebelnet.training.online.arguments import (
     require_single,
 )
 from hebelnet.training.online.batches import Given
-from hebelnet.training.online.clock import StepClock, check_schedules
+from hebelnet.training.online.clock import StepClock, check_schedules, schedules_of
 from hebelnet.training.online.learner import Learner
 from hebelnet.training.online.programs import Action
 from hebelnet.training.online.status import StepLoss
@@ -172,6 +173,8 @@ class Trainer:
     def save(self, path: PathLike) -> None:
         """A checkpoint from which `Trainer.load` goes on exactly, and which `load` reads too."""
         with self._lock:
+            for schedule in schedules_of(members_of(self._model), self._optimizer):
+                remember_assignments(schedule)
             model, trainer = self._model.state(), self._state()
             trainer |= (
                 {"members": [each._state() for each in self._members]} if self._members else {}

@@ -245,7 +245,8 @@ class Columns:
         return InputError(
             f"x has shape {shape}, but the model takes the {len(self.types)} columns "
             f"{listing(self.types, 12)}; pass a frame, or an array with just those"
-            + one_row * (len(shape) == 1 and shape[0] > 0)
+            + one_row
+            * (len(shape) == 1 and shape[0] > 0)
         )
 
     @functools.cached_property

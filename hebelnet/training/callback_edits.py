@@ -1,11 +1,12 @@
-"""Following what a callback changes in a run's optimizers."""
+"""What a callback changes: a run follows its optimizers' rates, and warns of the rest."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hebelnet.core import edits
 from hebelnet.core.fingerprint import fingerprint
+from hebelnet.model.neural_net import NeuralNet
 from hebelnet.training.feed.step_tables import StepTables
 from hebelnet.training.updater import compiled_part
 
@@ -36,3 +37,21 @@ class OptimizerEdits:
     def _settings(self) -> object:
         """`edits.latest` tells of a change inside a schedule."""
         return edits.latest, [fingerprint(vars(each)) for each in self.optimizers]
+
+
+@contextmanager
+def warning_of_layer_edits(models: Sequence[NeuralNet]) -> Iterator[None]:
+    """A run trains copies of the layers, which no edit reaches."""
+
+    def settings() -> object:
+        parameters = (p for model in models for p in model.parameters().values())
+        options = [vars(p) | {"value": None} for p in parameters]
+        return options, [repr(layer) for model in models for _, layer in model.walk()]
+
+    before = settings()
+    yield
+    if settings() != before:
+        log.warning(
+            "a callback has changed a layer, which counts only from the next call of train; to "
+            "change layers on the way, use a schedule or a Trainer"
+        )
