@@ -138,8 +138,16 @@ def test_a_head_that_does_not_suit_the_kept_offset_is_refused():
         model.with_head(SoftmaxLayer()).build(DataProvider(x, np.arange(20) % 2))
 
 
-def test_a_layer_that_is_added_to_the_body_is_refused():
-    tuned = pretrained().with_head(SoftmaxLayer())
+@pytest.mark.parametrize("options", [{}, {"monotone": {"age": "increasing"}}])
+def test_new_layers_may_stand_just_before_the_head_and_nowhere_else(options, tmp_path):
+    model = pretrained(**options)
+    tuned, refused = (model.with_head(SoftmaxLayer(), freeze=True) for _ in range(2))
     tuned.layers.insert(-1, HiddenLayer(5))
-    with pytest.raises(InputError, match="added after with_head"):
-        train(tuned, DATA)
+    train(tuned, DATA)
+    assert (tuned.parameters()["0.weights"].value == model.parameters()["0.weights"].value).all()
+    assert tuned.head.weights.value.shape == (5, 2)
+    tuned.save(tmp_path / "tuned.h5")
+    assert_same_weights(hn.load(tmp_path / "tuned.h5"), tuned)
+    refused.layers.insert(0, HiddenLayer(5))
+    with pytest.raises(InputError, match="only just before the head"):
+        train(refused, DATA)

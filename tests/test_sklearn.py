@@ -384,3 +384,14 @@ def test_a_registered_activation_is_known():
     register_activation("own_tanh", lambda z: np.tanh(z))
     own, usual = (MLPClassifier(activation=a, **QUICK).fit(X, XOR) for a in ("own_tanh", "tanh"))
     assert own.predict_proba(X) == pytest.approx(usual.predict_proba(X), abs=1e-4)
+
+
+class Small(MLPClassifier):
+    def __init__(self, max_iter=3):
+        super().__init__(max_iter=max_iter, random_state=0)
+
+
+def test_a_subclass_may_take_fewer_arguments():
+    small = pickle.loads(pickle.dumps(clone(Small()).fit(X, XOR)))
+    usual = MLPClassifier(max_iter=3, random_state=0).fit(X, XOR)
+    assert (small.predict_proba(X) == usual.predict_proba(X)).all()

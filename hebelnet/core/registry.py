@@ -8,6 +8,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, ClassVar, Self
 
@@ -161,9 +162,10 @@ def remember_assignments(item: Registered) -> None:
     if is_built_in(item):
         return
     made, present = vars(clone(item, {})), vars(item)
-    for key, given in item.arguments().items():
-        if key in made and key in present and _outline(made[key]) == _outline(given):
-            item.replace_argument(key, present[key])
+    with suppress(InputError):  # it cannot be saved, which saving will say
+        for key, given in item.arguments().items():
+            if key in made and key in present and _outline(made[key]) == _outline(given):
+                item.replace_argument(key, present[key])
 
 
 def _outline(value: Any) -> Hashable:

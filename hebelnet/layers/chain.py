@@ -84,11 +84,11 @@ class Chain(Layer, name=""):
 
 
 def _unsaved(layer: Layer) -> dict[str, Hashable]:
-    """The numbers and arrays among a user's layer's attributes that no checkpoint holds."""
+    """The numbers, arrays and lists among a user's layer's attributes that no checkpoint holds."""
     return {
-        f"{type(layer).__name__}.{key}": fingerprint(np.asarray(value))
+        f"{type(layer).__name__}.{key}": fingerprint(value)
         for key, value in ({} if is_built_in(layer) else vars(layer)).items()
-        if isinstance(value, numbers.Number | np.ndarray) and key not in layer.fitted
+        if isinstance(value, numbers.Number | np.ndarray | list | tuple) and key not in layer.fitted
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from hebelnet.core.errors import InputError, listing
-from hebelnet.core.registry import clone, is_built_in
+from hebelnet.core.registry import clone
 from hebelnet.layers.base import Layer, is_claimed, mark_claimed
 from hebelnet.layers.chain import Chain
 from hebelnet.layers.parameter import Parameter, size_limit
@@ -92,13 +92,3 @@ def _fill(parameter: Parameter, name: str, stored: Mapping[str, Parameter]) -> N
         raise InputError(f"parameter {name} has shape {found.shape}, not its layer's {needed}")
     for field in fields(Parameter):
         setattr(parameter, field.name, getattr(stored[name], field.name))
-
-
-def own_fitted(top: Layer) -> list[tuple[Layer, str]]:
-    """The `fitted` attributes that users' layers add. Their passes may read them."""
-    found = []
-    for _, layer in top.walk():
-        base = next(c for c in type(layer).__mro__ if is_built_in(c) and issubclass(c, Layer))
-        known = {*layer.settings, *layer.per_model, *base.fitted}
-        found += [(layer, key) for key in layer.fitted if key not in known and hasattr(layer, key)]
-    return found

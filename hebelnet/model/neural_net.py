@@ -24,7 +24,7 @@ from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.memory import provider_of
 from hebelnet.data.provider import each_block
 from hebelnet.data.subset import weighted_rows
-from hebelnet.layers.base import InputLayout, Layer, Sample, is_claimed
+from hebelnet.layers.base import InputLayout, Layer, Sample, is_claimed, mark_claimed
 from hebelnet.layers.chain import Chain, run_on_host
 from hebelnet.layers.front import connect, reads_sequences
 from hebelnet.layers.heads.output import OutputLayer
@@ -127,6 +127,8 @@ class NeuralNet(Explaining):
         require_flag("freeze", freeze)
         tuned = NeuralNet([head], self.seed, preprocessing=self.preprocessing.frozen())
         tuned._front, trunk = copy.deepcopy((self._front, self.layers[:-1]))
+        for layer in trunk if self.is_built else ():  # which tells them from those added later
+            mark_claimed(layer)
         tuned.layers, tuned.has_trained_body = [*trunk, tuned.head], True
         if freeze:
             Chain(tuned.network().layers[:-1]).frozen = True
@@ -143,9 +145,10 @@ class NeuralNet(Explaining):
         self._add_link_terms()
         new, width = self.network(), self.preprocessing.width
         if self.has_trained_body:  # whose outputs are then the inputs of what is new
-            if not all(map(is_claimed, self.layers)):
-                raise InputError("a layer was added after with_head, which changes only the head")
-            depth = len(new.layers) - 1 - bool(self._link_terms)
+            is_kept = list(map(is_claimed, self.layers[:-1]))
+            if is_kept != sorted(is_kept, reverse=True):
+                raise InputError("after with_head, layers can be added only just before the head")
+            depth = bool(self._front) + sum(is_kept)
             sample = LazySample(sample, functools.partial(run_on_host, new.part(slice(depth))))
             new, width = Chain(new.layers[depth:]), sample().shape[1]
         new.build(width)

@@ -1,7 +1,8 @@
 """Networks of one shape, on a device, as one network whose arrays have a leading models axis."""
 
+import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 from hebelnet.backends import Array, Ops
 from hebelnet.backends.lazy import Shape
 from hebelnet.core.errors import InputError
+from hebelnet.core.fingerprint import fingerprint
+from hebelnet.core.registry import is_built_in
 from hebelnet.layers.base import Layer
 from hebelnet.layers.chain import Chain, stacked_shape, with_values
 from hebelnet.layers.parameter import Parameter, present_values
@@ -17,6 +20,7 @@ from hebelnet.schedules import Schedule
 
 Weights = dict[str, Array]
 """By parameter name, arrays of shape (models, rows, columns)."""
+log = logging.getLogger("hebelnet")
 
 
 class Scheduled(NamedTuple):
@@ -45,6 +49,11 @@ class Stack:
                     f"models trained together must have one shape, but model {i} differs from "
                     "model 0 in its layers, widths, classes or frozen parameters"
                 )
+        if forms and len(set(map(own_fitted, members))) > 1:
+            log.warning(
+                "the members' layers differ in their `fitted` attributes, but as one stack all "
+                "train with the first one's; train them without out, or one by one"
+            )
         self.ops, self.size, self.seed = ops, len(members), seed
         self.tracking = tracking
         self.on_host: Weights = {}
@@ -173,3 +182,13 @@ def matrix_shape(shape: Shape) -> Shape:
 def form(network: Chain) -> list[Any]:
     """All that the members of a stack must have in common."""
     return [(name, layer.stack_signature()) for name, layer in network.walk()]
+
+
+def own_fitted(network: Chain) -> Hashable:
+    """The `fitted` attributes that users' layers add, as a key. Their passes may read them."""
+    found = []
+    for _, layer in network.walk():
+        base = next(c for c in type(layer).__mro__ if is_built_in(c) and issubclass(c, Layer))
+        known = {*layer.settings, *layer.per_model, *base.fitted}
+        found += [getattr(layer, key, None) for key in layer.fitted if key not in known]
+    return fingerprint(found)

@@ -13,7 +13,7 @@ from hebelnet.model.encoded import EncodedData
 from hebelnet.model.inference.forward import ForwardPass
 from hebelnet.model.inference.pooling import pooled
 from hebelnet.model.neural_net import NeuralNet
-from hebelnet.model.stack import Stack
+from hebelnet.model.stack import Stack, own_fitted
 from hebelnet.training.feed.resident import deduplicated
 
 
@@ -45,13 +45,15 @@ def held_out_scores(
 def _outputs(models: Sequence[NeuralNet], data: EncodedData, ops: Ops) -> list[np.ndarray]:
     """All models' outputs (models, rows, any), the targets, their weights and the rows'."""
     outputs, truths = [], []
+    networks = [model.network() for model in models]
+    are_alike = len(set(map(own_fitted, networks))) == 1
     with ops.active():
-        stack = Stack([model.network() for model in models], ops)
-        forward = ForwardPass(stack, data.preprocessing.width)
+        stacks = [networks] if are_alike else [[network] for network in networks]
+        passes = [ForwardPass(Stack(each, ops), data.preprocessing.width) for each in stacks]
         for block in data.blocks(MAX_BLOCK_BYTES):
             x, *truth = data.read(*block)
             truths.append(truth)
-            outputs.append(forward.each_model(x))
+            outputs.append(np.concatenate([forward.each_model(x) for forward in passes]))
     targets, weights, row_weights = map(np.concatenate, zip(*truths, strict=True))
     if not weights.any():
         raise InputError("no row of a fold has both a target and a weight above 0; use fewer folds")

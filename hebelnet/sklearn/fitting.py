@@ -104,6 +104,8 @@ class Fitting(Settings):
 
     def _folds(self, data: Provider, seed: int, validation: Provider | None) -> Folds:
         """The held-out rows choose the epoch, unless the arguments say otherwise."""
+        if not self.early_stopping:
+            self._warn_if_given("validation_fraction")
         fraction = self.validation_fraction if self.early_stopping else None
         if validation is None and fraction == self._defaults()["validation_fraction"]:
             return Folds.for_bagging(data, FOLDS, "stratified", seed, self.time)

@@ -20,6 +20,7 @@ from hebelnet.core.errors import (
     require_positive,
     require_range,
 )
+from hebelnet.core.registry import is_built_in
 from hebelnet.data import Preprocessing
 from hebelnet.data.preprocessing.bypass import Direction
 from hebelnet.experiment.recipe import UNITS, Recipe, head
@@ -70,7 +71,9 @@ class Settings(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
-        return {k: p.default for k, p in inspect.signature(cls).parameters.items()}
+        """hebelnet's own: a user's subclass may take fewer arguments, and fix the others."""
+        base = next(filter(is_built_in, cls.__mro__))
+        return {k: p.default for k, p in inspect.signature(base).parameters.items()}
 
     @property
     def _one_net_setting(self) -> str | None:

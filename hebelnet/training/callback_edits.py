@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from hebelnet.core import edits
 from hebelnet.core.fingerprint import fingerprint
+from hebelnet.model.inference.predictor_cache import structure
 from hebelnet.model.neural_net import NeuralNet
 from hebelnet.training.feed.step_tables import StepTables
 from hebelnet.training.updater import compiled_part
@@ -42,15 +43,9 @@ class OptimizerEdits:
 @contextmanager
 def warning_of_layer_edits(models: Sequence[NeuralNet]) -> Iterator[None]:
     """A run trains copies of the layers, which no edit reaches."""
-
-    def settings() -> object:
-        parameters = (p for model in models for p in model.parameters().values())
-        options = [vars(p) | {"value": None} for p in parameters]
-        return options, [repr(layer) for model in models for _, layer in model.walk()]
-
-    before = settings()
+    before = structure(models)[0]
     yield
-    if settings() != before:
+    if structure(models)[0] != before:
         log.warning(
             "a callback has changed a layer, which counts only from the next call of train; to "
             "change layers on the way, use a schedule or a Trainer"

@@ -46,7 +46,7 @@ def fit(
             for member in members.models:
                 undo.enter_context(member.undone_on_error())
             build_members(members, settings, folder)
-            groups = members.by_shape()
+            groups = members.by_shape(has_folder=bool(folder))
             ok = not folder or len(groups) == 1
             require(ok, "out", folder and str(folder.path), "left out if members' inputs differ")
             runs = {

@@ -11,8 +11,7 @@ from hebelnet.data.split import split_again
 from hebelnet.data.subset import weighted_rows
 from hebelnet.model.ensemble import Ensemble
 from hebelnet.model.neural_net import NeuralNet, members_of
-from hebelnet.model.sharing import fitted_key
-from hebelnet.model.stack import form
+from hebelnet.model.stack import form, own_fitted
 from hebelnet.optimizers import Optimizer
 from hebelnet.training.distributed.ranks import ALONE, Ranks
 from hebelnet.training.distributed.shard import Shard
@@ -95,7 +94,7 @@ class Members:
             streams = should_stream(list(map(NeuralNet.encoded, self.models, self.own_data())), ops)
         return replace(self, one_by_one=bool(self.ranks.most([bool(streams)])[0]))
 
-    def by_shape(self) -> dict[tuple[int, ...], "Members"]:
+    def by_shape(self, has_folder: bool = False) -> dict[tuple[int, ...], "Members"]:
         """Built models, by their places, in groups that can be one stack.
 
         Preprocessing that was fitted on other rows may have found other categories or gaps, a
@@ -111,7 +110,7 @@ class Members:
                 len(encoder.id_sizes),
             )
             layers = self.has_blend and repr(form(model.network()))
-            fitted = (self.has_blend or not self.whole) and fitted_key(model)
+            fitted = has_folder or own_fitted(model.network())  # a folder holds one stack
             key = place if self.one_by_one else (layout, layers, fitted)
             groups.setdefault(key, []).append(place)
         lists: list[list[Any]] = [self.models, self.data, self.optimizers, self.validation]

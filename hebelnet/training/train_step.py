@@ -11,7 +11,6 @@ from hebelnet.backends.formulas import ratio
 from hebelnet.layers.base import Context, Gradients
 from hebelnet.layers.heads.output import OutputLayer, run_loss
 from hebelnet.model import NeuralNet
-from hebelnet.model.sharing import share_fitted
 from hebelnet.model.stack import Stack
 from hebelnet.optimizers import Optimizer
 from hebelnet.schedules import Clock, values_at
@@ -55,7 +54,6 @@ class TrainStep:
     ) -> None:
         self.ops, self.optimizers, self.ranks = ops, optimizers, ranks
         self.stack = Stack([model.network() for model in models], ops, models[0].seed, tracking)
-        share_fitted(models)
         self.updater = Updater(self.stack, optimizers, ranks, average)
         layers = self.stack.network.layers
         self.head: OutputLayer = layers[-1]  # type: ignore[assignment]

@@ -158,11 +158,11 @@ def run_on_table(cli, project, *more):
     return cli(train, f"{project}/table.yaml", "--out", f"{project}/run", "--device", "cpu", *more)
 
 
-def begin_on_table(cli, section):
+def begin_on_table(cli, section, more_data=""):
     Path("here").mkdir()
     x = np.random.default_rng(0).normal(size=(60, 3))
     np.savetxt("here/rows.csv", x, delimiter=",", header="a,b,y", comments="")
-    data = "data: {train: rows.csv, test: rows.csv, target: y}"
+    data = f"data: {{train: rows.csv, test: rows.csv, target: y{more_data}}}"
     Path("here/table.yaml").write_text(f"{data}\ntraining: {{epochs: 2}}\n{section}")
     assert run_on_table(cli, "here").code == 0
 
@@ -210,12 +210,13 @@ def test_a_search_cannot_tell_moved_rows_from_others(cli):
     assert "data.train was" in run_on_table(cli, "there", "--resume").err
 
 
-def test_resuming_a_finished_bag_loses_neither_its_nets_nor_their_time(cli):
+@pytest.mark.parametrize("time", ["", ", time: a"])
+def test_resuming_a_finished_bag_loses_neither_its_nets_nor_their_time(cli, time):
     def resumed(*overrides):
         result = run_on_table(cli, "here", "--resume", *overrides)
         return result, json.loads(Path("here/run/metrics.json").read_text())
 
-    begin_on_table(cli, "preset: balanced")
+    begin_on_table(cli, "preset: balanced", time)
     first = json.loads(Path("here/run/metrics.json").read_text())
     with checkpoint.reading(Path("here/run/members/0-0.h5"), "fit") as tree:
         assert resumed()[1]["seconds"] > tree["fit"]["seconds"]

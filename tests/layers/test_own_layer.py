@@ -119,11 +119,27 @@ def test_models_of_a_list_train_with_their_own_fitted_attributes():
     assert_same_weights(models[1], alone, 1e-5)
 
 
-def test_an_ensembles_members_predict_with_the_fitted_attributes_they_trained_with(caplog):
+def test_an_ensemble_does_too_or_else_warns(caplog, tmp_path):
     data = [DataProvider(X, Y, 8), DataProvider(X + 3, Y, 8)]
-    train(ensemble := hn.Ensemble(centred(), 2), data)
-    assert [m.layers[0].centre for m in ensemble.members] == [pytest.approx(X.mean(), 1e-4)] * 2
-    assert "the first member's 'Centred.centre'" in caplog.text
+    train(ensemble := hn.Ensemble([centred(), centred()]), data)
+    train(alone := centred(), data[1])
+    assert_same_weights(ensemble.members[1], alone, 1e-5)
+    assert "fitted" not in caplog.text
+    train(hn.Ensemble([centred(), centred()]), data, out=tmp_path)
+    assert "all train with the first one's" in caplog.text
+
+
+def test_folds_are_scored_with_each_members_fitted_attributes():
+    class Drawn(Centred):
+        def initialize(self, rng, sample):
+            self.centre = 3 * rng.normal()
+
+    ensemble = hn.Ensemble(hn.NeuralNet([Drawn(), SoftmaxLayer()]), 3)
+    result = hn.cross_validate(ensemble, DataProvider(X, Y), SGD(0.1), folds=2, epochs=2)
+    rows = result.folds == 0
+    assert result.probabilities[rows] == pytest.approx(
+        result.models[0].predict_proba(X[rows]), 1e-4
+    )
 
 
 def test_what_initialize_sets_and_fitted_does_not_name_draws_a_warning(caplog):

@@ -59,9 +59,8 @@ def bag_and_blend(
     `device` is one of this machine's, which the workers' need not be.
     """
     began, numbered = time.perf_counter(), dict(enumerate(candidates))
-    saved = SavedFits(folder, numbered) if folder else None
-    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), saved)
-    began -= saved.seconds_before if saved else 0
+    saved = [SavedFits(folder, numbered)] if folder else []
+    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), *saved)
     bags, fits = _whole_bags(outcomes, len(folds.parts)), list(outcomes.values())
     metric = candidates[0].options.get("monitor", "loss")
     reference = _models(next(iter(bags.values())))[0]
@@ -70,14 +69,14 @@ def bag_and_blend(
     kept = {n: bags[n] for n in used}
     if folds.by_time:
         again = _on_all_rows({n: candidates[n] for n in used}, kept, folds)
-        saved = SavedFits(folder, again, "all-") if folder else None
-        found = _trained(again, workers, deadline, saved)
-        began -= saved.seconds_before if saved else 0
+        saved += [SavedFits(folder, again, "all-")] if folder else []
+        found = _trained(again, workers, deadline, *saved[1:])
         kept = _retrained(found, kept)
         fits += found.values()
 
     history = mean_history([fit.histories[0] for fit in bags[used[0]]])
-    history.seconds, history.out_of_time = time.perf_counter() - began, any(map(_is_cut, fits))
+    history.seconds = time.perf_counter() - began + sum(each.seconds_before for each in saved)
+    history.out_of_time = any(map(_is_cut, fits)) or any(each.outdated for each in saved)
     members = [model for bag in kept.values() for model in _models(bag)]
     blend = Blend(members, [weights[n] / len(bag) for n, bag in kept.items() for _ in bag])
     z, *each = (
@@ -139,18 +138,22 @@ def _retrained(
 
 
 def _trained(
-    candidates: dict[int, Candidate], workers: Workers, deadline: Deadline, saved: SavedFits | None
+    candidates: dict[int, Candidate],
+    workers: Workers,
+    deadline: Deadline,
+    saved: SavedFits | None = None,
 ) -> dict[Key, Outcome]:
-    """A saved fit that a time limit had cut is trained anew, and stays unless that gets further."""
+    """A saved fit that is cut or outdated is trained anew, and stays unless that gets further."""
     earlier = saved.read() if saved else {}
-    outcomes = {key: fit for key, fit in earlier.items() if not _is_cut(fit)}
+    outdated = saved.outdated if saved else ()
+    outcomes = {key: fit for key, fit in earlier.items() if not (_is_cut(fit) or key in outdated)}
     total = sum(len(candidate.folds) for candidate in candidates.values())
     if outcomes:
         log.info("resuming after %d of %d nets", len(outcomes), total)
     jobs = list(jobs_of(candidates, workers.count, None, outcomes, deadline))
     try:
         for key, fit in workers.run(jobs):
-            is_behind = key in earlier and _is_cut(fit) and _steps(fit) <= _steps(earlier[key])
+            is_behind = key in earlier and _is_cut(fit) and _reach(fit) <= _reach(earlier[key])
             outcomes[key] = earlier[key] if is_behind else fit
             if saved and not is_behind:
                 saved.save(key, fit)
@@ -187,5 +190,6 @@ def _is_cut(fit: Outcome) -> bool:
     return fit.histories[0].out_of_time if fit.model else not fit.error
 
 
-def _steps(fit: Outcome) -> int:
-    return fit.model.steps_trained if fit.model else 0
+def _reach(fit: Outcome) -> tuple[bool, int]:
+    """A finished fit has got further than any that is cut, whose rate has not fallen yet."""
+    return not _is_cut(fit), fit.model.steps_trained if fit.model else 0

@@ -21,10 +21,11 @@ class SavedFits:
     def __init__(self, folder: Path, candidates: dict[int, Candidate], prefix: str = "") -> None:
         self.folder, self.candidates, self.prefix = folder, candidates, prefix
         self.seconds_before, self._began = 0.0, time.perf_counter()  # of the runs that left fits
+        self.outdated: set[Key] = set()  # until they are saved anew
         self._checksums: dict[int, list[float]] = {}
 
     def read(self) -> dict[Key, Outcome]:
-        """One with other settings, such as fewer epochs, counts as cut short by a time limit."""
+        """All that there are. Those with other settings, such as fewer epochs, are `outdated`."""
         found = {}
         for key in ((n, i) for n, c in self.candidates.items() for i in range(len(c.folds))):
             if not (path := latest(self._path(key))).exists():
@@ -35,7 +36,7 @@ class SavedFits:
                     raise InputError("its run was begun with other training rows")
                 model, history = from_state(tree["model"]), History(**fit["history"])
                 if comparable(fit["settings"]) != comparable(self._settings(key)):
-                    history.out_of_time = True
+                    self.outdated.add(key)
                 elif not history.out_of_time:
                     self.seconds_before = max(self.seconds_before, fit.get("seconds", 0.0))
                 found[key] = Outcome(fit["scores"], None, model, fit["outputs"], [history])
@@ -60,6 +61,7 @@ class SavedFits:
         tree = {"model": outcome.model.state(), "fit": fit}
         self.folder.mkdir(exist_ok=True)
         save_or_divert(self._path(key), lambda path: checkpoint.write(path, tree))
+        self.outdated.discard(key)
 
     def _path(self, key: Key) -> Path:
         return self.folder / f"{self.prefix}{key[0]}-{key[1]}.h5"
