@@ -95,8 +95,10 @@ class Config(Section):
     def _check_preset(self) -> None:
         others = [key for key in ("ensemble", "cross_validation", "search") if getattr(self, key)]
         if self.portfolio and others:
-            whose = "a portfolio" if self.preset == "auto" else f"preset {self.preset}"
-            raise SettingError(f"{others[0]} is for one net, and {whose} has several", others[0])
+            whose = "a portfolio" if self.preset in ("auto", "fast") else f"preset {self.preset}"
+            remedy = "for one, give preset=fast, and in a run's config.yaml portfolio=null too"
+            message = f"{others[0]} is for one net, and {whose} has several; {remedy}"
+            raise SettingError(message, others[0])
         ok = not (self.init and (others or self.portfolio))
         require(
             ok, "init", str(self.init), f"left out with {others[0] if others else 'several nets'}"

@@ -10,7 +10,7 @@ from hebelnet.config.sections.data import DataConfig
 from hebelnet.core.errors import SettingError, listing, require
 from hebelnet.data import FileProvider, Preprocessing, Provider, hold_out
 from hebelnet.data.preprocessing.settings import Scale
-from hebelnet.data.preprocessing.sparse import is_wide
+from hebelnet.data.preprocessing.sparse import default_scale, is_wide
 from hebelnet.data.provider import as_names, is_table, read_rows
 from hebelnet.data.readers.formats import format_of
 from hebelnet.data.subset import Subset
@@ -65,7 +65,7 @@ def open_splits(
     else:
         name, (train, validation, test) = config.paths[0].name, _open_files(config, seed, output)
     if config.scale == "auto":
-        config.scale = _scale(config, read_rows(train, 0, 1).x, output)
+        config.scale = _scale(config, train, output)
     config.batch_size = config.batch_size or (BATCH_SIZE if output else batch_size(len(train)))
     train.batch_size, train.shuffle, train.stream = config.batch_size, config.shuffle, config.stream
     task, tasks = settle_task(config, output, train, trained)
@@ -130,9 +130,9 @@ def _open_files(config: DataConfig, seed: int, output: OutputLayer | None) -> tu
     return train, validation, config.test and open_file(config.test, config, target_types=types)
 
 
-def _scale(config: DataConfig, x: Any, output: OutputLayer | None) -> Scale:
-    if is_wide(x):
-        return "none"
+def _scale(config: DataConfig, train: Provider, output: OutputLayer | None) -> Scale:
+    if is_wide(x := read_rows(train, 0, 1).x):
+        return default_scale(train)
     images = not (is_table(x) or config.sequences) and x.dtype == np.uint8 and x.ndim > 2
     if config.dataset or images:
         return "pixels"

@@ -89,12 +89,13 @@ class EncodedData:
         return self._input_bytes + 4 * sum(self.widths[1:])
 
     def warn_if_made_dense(self) -> None:
-        is_kept = self.takes_sparse and self.preprocessing.is_identity
+        is_kept = self.takes_sparse and self.preprocessing.keeps_sparse
         may_be_wide = self.preprocessing.raw_width > MOST_COLUMNS and not is_kept
         if may_be_wide and is_wide(read_rows(self.provider, 0, 1).x):
             log.warning(
                 "the sparse rows are made dense, which is slow; to keep them sparse, begin with a "
-                "hidden layer, and leave out scaling, whitening, offset and monotone"
+                "hidden layer, scale by max_abs or none, and leave out whitening, "
+                "offset and monotone"
             )
 
     def blocks(self, size: int) -> list[tuple[int, int]]:

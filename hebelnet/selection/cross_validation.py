@@ -32,6 +32,8 @@ class CrossValidation:
     `mean` and `std` hold each metric's mean and sample standard deviation over the folds.
     """
 
+    _learned: Any = None  # in the first release's pickles
+
     def __init__(self, folds: Folds, outcomes: Sequence[Outcome]) -> None:
         self.folds = np.asarray(folds.fold_of_row)
         self.scores = [outcome.scores for outcome in outcomes if outcome.scores]
@@ -60,7 +62,9 @@ class CrossValidation:
     @property
     def ensemble(self) -> Ensemble:
         """All the folds' models as one, with its intervals and threshold from all their rows."""
-        held_out.adopt(whole := self._joined(), *self._learned)
+        whole = self._joined()
+        if self._learned:
+            held_out.adopt(whole, *self._learned)
         return whole
 
     def _joined(self) -> Ensemble:

@@ -119,7 +119,7 @@ class BaseMLP(Fitting, Explaining):
                 if getattr(self, key) not in (None, False, "auto"):
                     log.warning("partial_fit runs one whole epoch; %s needs fit", key)
             self._ongoing, self.preset_, self._built_with = [], "fast", self._model_settings()
-            model = self._new_model(recipe, self._new_seed(), rows[2].mean(), **options)
+            model = self._new_model(recipe, data, self._new_seed(), rows[2].mean(), **options)
             model.build(data)
             model.preprocessing.expect_more_rows()
         else:

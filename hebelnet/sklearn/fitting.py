@@ -53,7 +53,7 @@ class Fitting(Settings):
         else:
             self._warn_if_given("validation_fraction")
         recipe = replace(job.recipe, rows=len(data))
-        model = self._new_model(recipe, job.seed, job.weight, **job.head)
+        model = self._new_model(recipe, job.data, job.seed, job.weight, **job.head)
         optimizer = recipe.optimizer(self.learning_rate_init, decay=not self._is_plain)
         options = self._options(recipe, job.device)
         options |= {"validation": validation, "time_limit": job.deadline.left}
@@ -62,7 +62,7 @@ class Fitting(Settings):
 
     def _fit_bags(self, job: Job, preset: str) -> Fitted:
         recipe = replace(job.recipe, rows=round(0.9 * len(job.data)))  # as a config's would be
-        model = self._new_model(recipe, job.seed, job.weight, **job.head)
+        model = self._new_model(recipe, job.data, job.seed, job.weight, **job.head)
         folds = self._folds(job.data, job.seed, job.validation)
         designs, options = (
             self._designs(preset, recipe, job.weight),

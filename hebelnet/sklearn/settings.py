@@ -21,8 +21,9 @@ from hebelnet.core.errors import (
     require_range,
 )
 from hebelnet.core.registry import is_built_in
-from hebelnet.data import Preprocessing
+from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.preprocessing.bypass import Direction
+from hebelnet.data.preprocessing.sparse import default_scale
 from hebelnet.experiment.recipe import UNITS, Recipe, head
 from hebelnet.layers import HiddenLayer, Layer
 from hebelnet.layers.activation import registered_activations
@@ -127,7 +128,9 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         """`weight` is the rows' mean: scikit-learn divides alpha by the weight of a batch."""
         return float(self.alpha / (weight * min(recipe.batch_size, recipe.rows)))
 
-    def _new_model(self, recipe: Recipe, seed: int, weight: float, **options: Any) -> NeuralNet:
+    def _new_model(
+        self, recipe: Recipe, data: Provider, seed: int, weight: float, **options: Any
+    ) -> NeuralNet:
         l2 = self._l2(recipe, weight)
         layers: list[Layer]
         if self._is_plain:
@@ -138,7 +141,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
             layers = [*recipe.trunk(l2), head(recipe.task, l2=l2, **options)]
         # Without a hidden layer, nothing could straighten out the robust scaling's smooth clip.
         scale: Any = "robust" if len(layers) > 1 else "standard"
-        scale = "none" if recipe.is_sparse else scale
+        scale = default_scale(data) if recipe.is_sparse else scale
         scaling = Preprocessing(
             scale,
             columns=dict.fromkeys(recipe.texts, "text"),

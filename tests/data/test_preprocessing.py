@@ -72,7 +72,9 @@ def test_gpu_arrays_are_encoded_where_they_are(scale):
     np.testing.assert_allclose(rows.get(), fitted(x, scale, whiten="zca").encode(x), atol=1e-2)
 
 
-@pytest.mark.parametrize(("scale", "whiten"), [("robust", None), ("standard", "zca")])
+@pytest.mark.parametrize(
+    ("scale", "whiten"), [("robust", None), ("max_abs", None), ("standard", "zca")]
+)
 def test_a_saved_model_takes_raw_rows_and_gives_their_gradients(tmp_path, device, scale, whiten):
     table = without(customers(), "churn") | {"shop": [f"s{i % 20}" for i in range(120)]}
     table["age"][0] = None

@@ -151,7 +151,9 @@ def test_preprocessing_of_arrays(agree, x, settings):
     agree(built([SoftmaxLayer()], x, **settings), x)
 
 
-@pytest.mark.parametrize("settings", [{"scale": "robust"}, {"scale": "standard", "whiten": "pca"}])
+@pytest.mark.parametrize(
+    "settings", [{"scale": "robust"}, {"scale": "max_abs"}, {"scale": "standard", "whiten": "pca"}]
+)
 def test_a_table_goes_in_as_its_raw_columns(agree, tmp_path, settings):
     def table(name, colours, cities):
         seconds = RNG.integers(-1e8, 2e9, 200).astype(float)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import hebelnet as hn
 from hebelnet.cli import predict, train
@@ -135,3 +136,11 @@ def test_a_pickled_estimator_predicts_and_goes_on_as_it_did(path):
                 assert 0 < moved < abs(released["continued"] - released["stored"]).max()
                 found["continued"] = released["continued"]
         assert_answers(found, path)
+
+
+def test_the_first_releases_pickled_folds_predict_also_from_sparse_rows():
+    result = pickle.loads((HERE / "format_1/folds.pickle").read_bytes())
+    with np.load(HERE / "format_1/folds.npz") as stored:
+        assert result.probabilities == pytest.approx(stored["out_of_fold"], abs=1e-5)
+        found = result.ensemble.predict_proba(csr_array(stored["x"]))
+        assert found == pytest.approx(stored["ensemble"], abs=1e-5)

@@ -333,3 +333,27 @@ def test_a_truth_value_that_is_stored_twice_counts_once():
     model = hn.NeuralNet([SoftmaxLayer(init="he")])
     model.build(DataProvider(np.eye(2), [0, 1]))
     np.testing.assert_allclose(model.predict_proba(x), model.predict_proba(np.eye(2)), rtol=1e-5)
+
+
+def test_max_abs_keeps_rows_sparse_and_gives_what_dense_rows_would(tmp_path):
+    x, y = rows()
+    x = sparse.csr_array(x.multiply(np.logspace(-6, 6, 45) * (np.arange(45) != 7)))
+    layers = [HiddenLayer(5), SoftmaxLayer()]
+    models = [hn.NeuralNet(layers, preprocessing=Preprocessing("max_abs")) for _ in range(2)]
+    for model, given in zip(models, (x, x.toarray()), strict=True):
+        train(model, DataProvider(given, y, 16), SGD(0.1))
+    assert_same_weights(*models, 1e-4)
+    models[0].save(tmp_path / "model.h5")
+    encoded = hn.load(tmp_path / "model.h5").preprocessing.encode(x).matrix
+    assert abs(encoded.toarray()).max(axis=0) == pytest.approx(1.0 * (np.arange(45) != 7))
+    assert models[0].predict_proba(x) == pytest.approx(models[0].predict_proba(x.toarray()), 1e-4)
+
+
+@pytest.mark.parametrize(("factor", "amount"), [(1, 5e4), (1e-3, 0), (1, 0)])
+def test_the_estimators_scale_wide_rows_that_need_it(factor, amount):
+    x, y = wide(1500, 3000)
+    amounts = amount * np.random.default_rng(0).random((1500, 1))
+    x = sparse.hstack([x * factor, amounts]).tocsr()
+    estimator = MLPClassifier((8,), max_iter=10, random_state=0).fit(x[:1000], y[:1000])
+    assert estimator.score(x[1000:], y[1000:]) > 0.9
+    assert (estimator.model_.preprocessing.scale == "none") == (factor == 1 and not amount)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hebelnet.backends import Array
 from hebelnet.core.errors import InputError
+from hebelnet.data.preprocessing.settings import LEARNED_SCALES
 from hebelnet.data.provider import FLOAT32_MAX
 
 FEW_CELLS = 4096
@@ -27,7 +28,7 @@ def as_floats(x: Array, width: int, scale: str, start: int) -> Array:
         hint = "; for a single row, pass x[None]" * (x.ndim == 1)
         raise InputError(f"x has {found} columns, but the model takes {width}{hint}")
     has_steps = x.ndim == 3
-    x, filled, pixels = x.reshape(len(x), found), scale in ("standard", "robust"), scale == "pixels"
+    x, filled, pixels = x.reshape(len(x), found), scale in LEARNED_SCALES, scale == "pixels"
     if x.dtype.kind != "f":
         x = x.astype(float if filled and x.itemsize > 2 else np.float32)
         if pixels:

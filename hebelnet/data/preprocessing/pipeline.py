@@ -18,7 +18,8 @@ from hebelnet.data.preprocessing.distribution import MOST_COLUMNS, Distribution
 from hebelnet.data.preprocessing.matrices import as_floats, surely_within
 from hebelnet.data.preprocessing.scaling import Scaler
 from hebelnet.data.preprocessing.sequences import Sequences
-from hebelnet.data.preprocessing.sparse import sparse_rows, with_width
+from hebelnet.data.preprocessing.settings import LEARNED_SCALES
+from hebelnet.data.preprocessing.sparse import largest_values, scaled, sparse_rows, with_width
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
 from hebelnet.data.preprocessing.stored import Stored
 from hebelnet.data.preprocessing.warning_counts import EMPTY, UNUSED, Counts, WarningCounts
@@ -44,7 +45,9 @@ class Preprocessing(Stored):
     It is fitted on the training rows, and stored with the model. Threads may share a fitted one.
 
     `scale` is "standard" (mean and deviation), "robust" (median and quartiles, then a smooth clip),
-    "pixels" (whole numbers over 255), "none", or "auto": standard for a table, none for an array.
+    "max_abs" (over the largest magnitude), "pixels" (whole numbers over 255), "none", or "auto":
+    standard for a table, none for an array.
+
     For a table, `columns` states types instead of having them inferred, and `drop` leaves columns
     out. `whiten` comes last; PCA keeps `whiten_components` of the axes, by default all. With
     `sequences`, x is (rows, steps, features), and `reset_feature` may number the one that makes
@@ -67,6 +70,12 @@ class Preprocessing(Stored):
             self.table or self.scaler or self.whitener or self.bypass or self.scale == "pixels"
         )
         return self.raw_width > 0 and not changes
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether a sparse matrix stays one."""
+        divides = self.scale == "max_abs" and self.scaler and self.scaler.width == self.raw_width
+        return self.is_identity or bool(divides and not (self.whitener or self.bypass))
 
     @property
     def embedding_sizes(self) -> list[int]:
@@ -166,10 +175,11 @@ class Preprocessing(Stored):
         """Finite floats (rows, width), on the device that x is on. x begins at row `start`.
 
         x is an array, a frame, a record or a list of records. The result is `SparseRows` for a
-        table with text, and for a sparse matrix that needs no scaling.
+        table with text, and for a sparse matrix if this `keeps_sparse`.
         """
-        if is_scipy(x) and self.is_identity:
-            return sparse_rows(x, self.raw_width, start)
+        if is_scipy(x) and self.keeps_sparse:
+            rows = sparse_rows(x, self.raw_width, start)
+            return scaled(rows, self.scaler.gain) if self.scaler else rows
         return self.assemble(*self.read(x, start))
 
     def read(self, x: Any, start: int = 0) -> tuple[Array, Any, Any]:
@@ -285,7 +295,9 @@ class Preprocessing(Stored):
         self.raw_width = math.prod((first if is_scipy(first) else as_array(first)).shape[1:])
         if not self.raw_width:
             raise InputError("x has no columns")
-        if self.scale in ("standard", "robust"):
+        if self.scale == "max_abs" and is_scipy(first):
+            self.scaler = Scaler.dividing_by(largest_values(data, self.raw_width))
+        elif self.scale in LEARNED_SCALES:
             statistics = ColumnStatistics(sample := self._sample(data, brief=False))
             for rows in each_block(data, dense_block(self.raw_width)):
                 statistics.add(self._host_numbers(rows))

@@ -1,6 +1,6 @@
 """Bringing columns of numbers to one size, and filling their gaps."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -46,6 +46,11 @@ class Scaler:
 
     @classmethod
     def fitted(cls, scale: str, s: ColumnStatistics) -> Self:
+        if scale == "max_abs":
+            largest = np.nan_to_num(np.maximum(s.most, -s.least), neginf=0)
+            return replace(
+                cls.dividing_by(largest), median=s.median, flagged=np.flatnonzero(s.missing)
+            )
         span, count = np.nan_to_num(s.most - s.least), np.maximum(s.rows - s.missing, 1)
         if scale == "standard":
             shift = s.sum / count
@@ -68,6 +73,13 @@ class Scaler:
             self.copied, gain = copied, 1 / copy_spread[copied]
             self.copies = cls(median, median, gain, copied[:0], not self.clip, bound=bound)
         return self
+
+    @classmethod
+    def dividing_by(cls, largest: np.ndarray) -> Self:
+        """One that keeps zeros, and so sparse rows. A column that was all 0 stays so."""
+        zeros = np.zeros_like(largest)
+        gain = np.divide(1, largest, out=zeros.copy(), where=largest > 1e-30)
+        return cls(zeros, zeros, gain, np.zeros(0, int), False)
 
     def state(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}

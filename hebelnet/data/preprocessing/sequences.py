@@ -10,6 +10,7 @@ from hebelnet.backends.arrays import as_array, as_host_array
 from hebelnet.core.errors import InputError, require_count
 from hebelnet.data.preprocessing.matrices import as_floats
 from hebelnet.data.preprocessing.scaling import Scaler
+from hebelnet.data.preprocessing.settings import LEARNED_SCALES
 from hebelnet.data.preprocessing.statistics import ColumnStatistics
 from hebelnet.data.preprocessing.warning_counts import EMPTY, UNPADDED, Counts
 from hebelnet.data.provider import Provider, Rows, each_block, is_table, read_rows, sample_of
@@ -72,7 +73,7 @@ class Sequences:
             values, present, _ = self._parts(rows.x, rows.start)
             return np.asarray(as_host_array(values)[some][as_host_array(present)[some]])
 
-        if self.scale not in ("standard", "robust"):
+        if self.scale not in LEARNED_SCALES:
             return None
         sample = np.vstack(
             [real_steps(*block) for block in sample_of(data, self.steps * self.features)]

@@ -8,7 +8,8 @@ from hebelnet.core.errors import require, require_choice, require_count, require
 from hebelnet.data.preprocessing.bypass import Direction, require_bypass_settings
 from hebelnet.data.provider import as_names
 
-Scale = Literal["auto", "none", "standard", "robust", "pixels"]
+Scale = Literal["auto", "none", "standard", "robust", "pixels", "max_abs"]
+LEARNED_SCALES = "standard", "robust", "max_abs"
 ColumnType = Literal["number", "category", "date", "id", "text"]
 Whiten = Literal["pca", "zca"]
 WHITEN_EPS = 1e-5

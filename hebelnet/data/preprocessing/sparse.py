@@ -7,7 +7,10 @@ import numpy as np
 from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS
-from hebelnet.data.provider import FLOAT32_MAX
+from hebelnet.data.preprocessing.settings import Scale
+from hebelnet.data.provider import FLOAT32_MAX, Provider, each_block, read_rows
+
+USUAL_SIZES = 0.1, 100.0  # of the largest value, in rows that need no scaling
 
 
 def is_wide(x: Any) -> bool:
@@ -32,6 +35,27 @@ def sparse_rows(x: Any, width: int, start: int) -> SparseRows:
         row = start + np.searchsorted(x.indptr, i, "right") - 1
         raise InputError(f"x must be finite, but x[{row}, {x.indices[i]}] is {x.data[i]}")
     return SparseRows(x)
+
+
+def largest_values(data: Provider, width: int) -> np.ndarray:
+    """Each column's largest magnitude, from the non-zeros alone."""
+    largest = np.zeros(width)
+    for rows in each_block(data):
+        x = sparse_rows(rows.x, width, rows.start).matrix
+        np.maximum.at(largest, x.indices, abs(x.data).astype(float))
+    return largest
+
+
+def default_scale(data: Provider) -> Scale:
+    """For wide rows. Flags, counts and TF-IDF stay as they are, which keeps rare columns small."""
+    largest = largest_values(data, read_rows(data, 0, 1).x.shape[1]).max()
+    return "none" if USUAL_SIZES[0] <= largest <= USUAL_SIZES[1] else "max_abs"
+
+
+def scaled(rows: SparseRows, gain: np.ndarray) -> SparseRows:
+    x = rows.matrix
+    values = np.clip(x.data * gain[x.indices], -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+    return SparseRows(type(x)((values, x.indices, x.indptr), x.shape))
 
 
 def with_width(x: Any, width: int) -> Any:

@@ -49,6 +49,7 @@ class Stored(Settings):
     def __setstate__(self, state: dict[str, Any]) -> None:
         for key, value in state.items():
             setattr(self, _OLD_ATTRIBUTES.get(key, key), value)
+        self.warning_counts = WarningCounts()  # the first release pickled other attributes
 
     def state(self) -> dict[str, Any]:
         return {

@@ -131,7 +131,7 @@ class Predictor:
 
     def blocks(self, data: Provider) -> Iterator[tuple[Rows, list[Array]]]:
         """The rows as they were read, and their `inputs`."""
-        block, is_plain = self.block, all(m.preprocessing.is_identity for m in self.members)
+        block, is_plain = self.block, all(m.preprocessing.keeps_sparse for m in self.members)
         if is_plain and len(data) > block and is_scipy(read_rows(data, 0, 1).x):
             block = min(member.forward.sparse_block for member in self.members)
         for start, stop in blocks_of(data, _evened(len(data), block)) or [(0, 0)]:
