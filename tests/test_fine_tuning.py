@@ -151,3 +151,13 @@ def test_new_layers_may_stand_just_before_the_head_and_nowhere_else(options, tmp
     refused.layers.insert(0, HiddenLayer(5))
     with pytest.raises(InputError, match="only just before the head"):
         train(refused, DATA)
+
+
+def test_an_added_layer_that_another_model_holds_is_made_anew():
+    model, added = pretrained(), HiddenLayer(5)
+    first, second = (model.with_head(SoftmaxLayer()) for _ in range(2))
+    for tuned in first, second:
+        tuned.layers.insert(-1, added)
+        train(tuned, DATA)
+    assert first.layers[-2] is added
+    assert second.layers[-2] is not added

@@ -24,7 +24,7 @@ from hebelnet.data import Preprocessing, Provider
 from hebelnet.data.memory import provider_of
 from hebelnet.data.provider import each_block
 from hebelnet.data.subset import weighted_rows
-from hebelnet.layers.base import InputLayout, Layer, Sample, is_claimed, mark_claimed
+from hebelnet.layers.base import InputLayout, Layer, Sample
 from hebelnet.layers.chain import Chain, run_on_host
 from hebelnet.layers.front import connect, reads_sequences
 from hebelnet.layers.heads.output import OutputLayer
@@ -49,6 +49,7 @@ class NeuralNet(Explaining):
 
     member_weights: tuple[float, ...] | None = None  # of an ensemble whose members count unequally
     has_trained_body = False  # from `with_head`, until the head is built
+    _body: Sequence[Layer] = ()  # the layers that it kept, until then
     _link_terms: LinkTerms | None = None  # for an offset and monotone constraints
 
     def __init__(
@@ -126,9 +127,8 @@ class NeuralNet(Explaining):
         )
         require_flag("freeze", freeze)
         tuned = NeuralNet([head], self.seed, preprocessing=self.preprocessing.frozen())
-        tuned._front, trunk = copy.deepcopy((self._front, self.layers[:-1]))
-        for layer in trunk if self.is_built else ():  # which tells them from those added later
-            mark_claimed(layer)
+        body = self.layers[:-1] if self.is_built else self._body
+        tuned._front, trunk, tuned._body = copy.deepcopy((self._front, self.layers[:-1], body))
         tuned.layers, tuned.has_trained_body = [*trunk, tuned.head], True
         if freeze:
             Chain(tuned.network().layers[:-1]).frozen = True
@@ -140,15 +140,14 @@ class NeuralNet(Explaining):
         sample: Sample = functools.cache(
             lambda: self.encoded(weighted_rows(data)).sample(self.seed).x
         )
-        if not self.has_trained_body:
+        if self.has_trained_body:
+            self._claim_added_layers()
+        else:
             self._add_front()
         self._add_link_terms()
         new, width = self.network(), self.preprocessing.width
         if self.has_trained_body:  # whose outputs are then the inputs of what is new
-            is_kept = list(map(is_claimed, self.layers[:-1]))
-            if is_kept != sorted(is_kept, reverse=True):
-                raise InputError("after with_head, layers can be added only just before the head")
-            depth = bool(self._front) + sum(is_kept)
+            depth = bool(self._front) + len(self._body)
             sample = LazySample(sample, functools.partial(run_on_host, new.part(slice(depth))))
             new, width = Chain(new.layers[depth:]), sample().shape[1]
         new.build(width)
@@ -161,8 +160,15 @@ class NeuralNet(Explaining):
         new.initialize(np.random.default_rng(self.seed), sample)
         for parameter in self.parameters().values():
             parameter.value = np.asarray(parameter.value, np.float32)
-        self.has_trained_body = False
+        self.has_trained_body, self._body = False, ()
         self.is_built, self._shapes = True, self._present_shapes()
+
+    def _claim_added_layers(self) -> None:
+        self._body = [layer for layer in self._body if layer in self.layers]
+        kept, added = self.layers[: len(self._body)], self.layers[len(self._body) : -1]
+        if kept != self._body:
+            raise InputError("after with_head, layers can be added only just before the head")
+        self.layers = [*kept, *claim(added), self.head]
 
     def parameters(self) -> dict[str, Parameter]:
         """By name, such as "0.weights" for the weights of layer 0."""

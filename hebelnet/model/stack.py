@@ -1,8 +1,9 @@
 """Networks of one shape, on a device, as one network whose arrays have a leading models axis."""
 
+import copy
 import logging
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ class Stack:
         if forms and len(set(map(own_fitted, members))) > 1:
             log.warning(
                 "the members' layers differ in their `fitted` attributes, but as one stack all "
-                "train with the first one's; train them without out, or one by one"
+                "train with the first one's, and may then predict badly; train them one by one"
             )
         self.ops, self.size, self.seed = ops, len(members), seed
         self.tracking = tracking
@@ -186,9 +187,25 @@ def form(network: Chain) -> list[Any]:
 
 def own_fitted(network: Chain) -> Hashable:
     """The `fitted` attributes that users' layers add, as a key. Their passes may read them."""
+    return fingerprint([getattr(layer, key, None) for layer, key in _added_fitted(network)])
+
+
+def share_fitted(first: Chain, others: Iterable[Chain]) -> None:
+    """Give new networks those attributes of the one whose layers will run for them, in a stack.
+
+    The heads keep theirs, which are about each network's own targets.
+    """
+    known = _added_fitted(Chain(first.layers[:-1]))
+    for other in others if known else ():
+        for (source, key), (layer, _) in zip(known, _added_fitted(other), strict=False):
+            if hasattr(source, key) and type(layer) is type(source):
+                setattr(layer, key, copy.deepcopy(getattr(source, key)))
+
+
+def _added_fitted(network: Chain) -> list[tuple[Layer, str]]:
     found = []
     for _, layer in network.walk():
         base = next(c for c in type(layer).__mro__ if is_built_in(c) and issubclass(c, Layer))
         known = {*layer.settings, *layer.per_model, *base.fitted}
-        found += [getattr(layer, key, None) for key in layer.fitted if key not in known]
-    return fingerprint(found)
+        found += [(layer, key) for key in layer.fitted if key not in known]
+    return found

@@ -11,7 +11,7 @@ from hebelnet.backends.formulas import ratio
 from hebelnet.layers.base import Context, Gradients
 from hebelnet.layers.heads.output import OutputLayer, run_loss
 from hebelnet.model import NeuralNet
-from hebelnet.model.stack import Stack
+from hebelnet.model.stack import Stack, share_fitted
 from hebelnet.optimizers import Optimizer
 from hebelnet.schedules import Clock, values_at
 from hebelnet.training.distributed.ranks import ALONE, Ranks
@@ -53,6 +53,7 @@ class TrainStep:
         average: float | None = None,
     ) -> None:
         self.ops, self.optimizers, self.ranks = ops, optimizers, ranks
+        share_fitted(models[0].network(), (m.network() for m in models[1:] if not m.steps_trained))
         self.stack = Stack([model.network() for model in models], ops, models[0].seed, tracking)
         self.updater = Updater(self.stack, optimizers, ranks, average)
         layers = self.stack.network.layers

@@ -119,13 +119,17 @@ def test_models_of_a_list_train_with_their_own_fitted_attributes():
     assert_same_weights(models[1], alone, 1e-5)
 
 
-def test_an_ensemble_does_too_or_else_warns(caplog, tmp_path):
+def test_an_ensemble_does_too_or_in_a_folder_shares_them_or_warns(caplog, tmp_path):
     data = [DataProvider(X, Y, 8), DataProvider(X + 3, Y, 8)]
     train(ensemble := hn.Ensemble([centred(), centred()]), data)
     train(alone := centred(), data[1])
     assert_same_weights(ensemble.members[1], alone, 1e-5)
     assert "fitted" not in caplog.text
-    train(hn.Ensemble([centred(), centred()]), data, out=tmp_path)
+    train(new := hn.Ensemble([centred(), centred()]), data, out=tmp_path / "new")
+    assert [m.layers[0].centre for m in new.members] == [ensemble.layers[0].centre] * 2
+    assert "fitted" not in caplog.text
+    train(ensemble, data, out=tmp_path / "trained")
+    assert ensemble.members[1].layers[0].centre == alone.layers[0].centre
     assert "all train with the first one's" in caplog.text
 
 

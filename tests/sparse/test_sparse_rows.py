@@ -357,3 +357,16 @@ def test_the_estimators_scale_wide_rows_that_need_it(factor, amount):
     estimator = MLPClassifier((8,), max_iter=10, random_state=0).fit(x[:1000], y[:1000])
     assert estimator.score(x[1000:], y[1000:]) > 0.9
     assert (estimator.model_.preprocessing.scale == "none") == (factor == 1 and not amount)
+
+
+def test_one_long_text_does_not_change_the_scale_of_counts():
+    x, y = wide(200, 3000)
+    x.data[:10] *= 500
+    assert MLPClassifier((), max_iter=1).fit(x, y).model_.preprocessing.scale == "none"
+
+
+def test_columns_that_the_first_rows_lack_are_scaled_like_the_others():
+    x, y = wide(200, 3000)
+    x.data[:] = 1000
+    model = MLPClassifier(()).partial_fit(x[:50], y[:50], classes=[0, 1]).model_
+    assert model.preprocessing.encode(x[50:]).matrix.data.mean() == pytest.approx(1, abs=0.05)

@@ -259,6 +259,8 @@ class Preprocessing(Stored):
         """Let constant columns and unknown words count, since `fit` saw only the first rows."""
         if scaler := self.scaler:
             guess = 1 / np.maximum(abs(scaler.center), 1)
+            if self.scale == "max_abs" and scaler.gain.any():  # most sparse columns are yet unseen
+                guess[:] = np.median(scaler.gain[scaler.gain > 0])
             scaler.gain = np.where(scaler.gain == 0, guess, scaler.gain)
         self.expect_new_words()
 

@@ -8,9 +8,9 @@ from hebelnet.backends.sparse import SparseRows, is_scipy
 from hebelnet.core.errors import InputError
 from hebelnet.data.preprocessing.distribution import MOST_COLUMNS
 from hebelnet.data.preprocessing.settings import Scale
-from hebelnet.data.provider import FLOAT32_MAX, Provider, each_block, read_rows
+from hebelnet.data.provider import FLOAT32_MAX, Provider, each_block
 
-USUAL_SIZES = 0.1, 100.0  # of the largest value, in rows that need no scaling
+USUAL_SIZES = 0.1, 100.0  # of a row's largest value, where no scaling is needed
 
 
 def is_wide(x: Any) -> bool:
@@ -48,8 +48,10 @@ def largest_values(data: Provider, width: int) -> np.ndarray:
 
 def default_scale(data: Provider) -> Scale:
     """For wide rows. Flags, counts and TF-IDF stay as they are, which keeps rare columns small."""
-    largest = largest_values(data, read_rows(data, 0, 1).x.shape[1]).max()
-    return "none" if USUAL_SIZES[0] <= largest <= USUAL_SIZES[1] else "max_abs"
+    blocks = (sparse_rows(r.x, r.x.shape[1], r.start).matrix for r in each_block(data))
+    largest = np.concatenate([abs(x).max(axis=1).data for x in blocks])  # of each row that has any
+    size = np.quantile(largest, 0.9) if len(largest) else 1  # so that a few long texts do not count
+    return "none" if USUAL_SIZES[0] <= size <= USUAL_SIZES[1] else "max_abs"
 
 
 def scaled(rows: SparseRows, gain: np.ndarray) -> SparseRows:
