@@ -178,8 +178,13 @@ def _target_columns(data: Provider) -> Iterator[np.ndarray]:
         yield y.astype(float) if numbers else y
 
 
+def group_numbers(data: Provider) -> np.ndarray:
+    """Each row's group, counted from 0."""
+    return numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
+
+
 def _by_group(data: Provider, wanted: int, rng: np.random.Generator | None) -> np.ndarray:
-    groups = numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
+    groups = group_numbers(data)
     sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise InputError("all rows are in one group, so none can be held out for validation")

@@ -204,7 +204,7 @@ def share_fitted(first: Chain, others: Iterable[Chain]) -> None:
 
 def _added_fitted(network: Chain) -> list[tuple[Layer, str]]:
     found = []
-    for _, layer in network.walk():
+    for layer in (layer for _, layer in network.walk() if not is_built_in(layer)):
         base = next(c for c in type(layer).__mro__ if is_built_in(c) and issubclass(c, Layer))
         known = {*layer.settings, *layer.per_model, *base.fitted}
         found += [(layer, key) for key in layer.fitted if key not in known]

@@ -11,7 +11,7 @@ from hebelnet.core.fingerprint import fingerprint
 from hebelnet.core.registry import clone
 from hebelnet.data import Preprocessing, Provider, hold_out
 from hebelnet.data.provider import Name, blocks_of
-from hebelnet.data.split import READ_ROWS, Split, numbered, strata
+from hebelnet.data.split import READ_ROWS, Split, group_numbers, strata
 from hebelnet.data.subset import Subset, weighted_rows
 from hebelnet.data.time_split import periods_of
 from hebelnet.layers.heads.labels import Label
@@ -184,14 +184,10 @@ def assign_folds(
     fold_of_row = found[np.maximum(present.chosen.cumsum() - 1, 0)]  # with the row before
     if data.read_groups(0, 1) is None:
         return np.asarray(fold_of_row)
-    groups = _groups(data)
+    groups = group_numbers(data)
     fold_of_group = fold_of_row[np.unique(groups, return_index=True)[1]]
     fold_of_group[groups[present.chosen]] = found
     return np.asarray(fold_of_group[groups])
-
-
-def _groups(data: Provider) -> np.ndarray:
-    return numbered(data.read_groups(*block) for block in blocks_of(data, READ_ROWS))
 
 
 def _by_time(data: Provider, time: Name, folds: int, first: float) -> np.ndarray:
@@ -222,7 +218,7 @@ def _assigned(data: Provider, folds: int, pieces: int, split: Split, seed: int) 
 def _by_group(
     data: Provider, folds: int, pieces: int, rng: np.random.Generator | None
 ) -> np.ndarray:
-    sizes = np.bincount(groups := _groups(data))
+    sizes = np.bincount(groups := group_numbers(data))
     if len(sizes) < folds:
         raise InputError(f"{len(sizes)} groups are too few for {folds} folds")
     folds *= pieces

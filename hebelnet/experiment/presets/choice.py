@@ -10,7 +10,7 @@ from hebelnet.config.raw import RawConfig
 from hebelnet.config.sections.portfolio import FOLDS, Preset
 from hebelnet.data import Provider
 from hebelnet.data.provider import Name, blocks_of
-from hebelnet.data.split import READ_ROWS, numbered
+from hebelnet.data.split import READ_ROWS, group_numbers
 from hebelnet.data.time_split import times_of
 from hebelnet.experiment.recipe import Recipe
 from hebelnet.layers.heads.labels import is_missing
@@ -77,6 +77,6 @@ def _too_little(rows: Provider, time: Name | None) -> str | None:
     if time is not None and len(np.unique(times_of(rows, time))) < FEWEST_TIMES:
         return f"{FEWEST_TIMES} different times"
     if rows.read_groups(0, 1) is not None:
-        groups = numbered(rows.read_groups(*block) for block in blocks_of(rows, READ_ROWS))
+        groups = group_numbers(rows)
         return f"{FOLDS} groups" if groups.max() + 1 < FOLDS else None
     return None

@@ -59,8 +59,8 @@ def bag_and_blend(
     `device` is one of this machine's, which the workers' need not be.
     """
     began, numbered = time.perf_counter(), dict(enumerate(candidates))
-    saved = [SavedFits(folder, numbered)] if folder else []
-    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), *saved)
+    saved = [SavedFits(folder, numbered) if folder else None]
+    outcomes = _trained(numbered, workers, deadline.share(1 + folds.by_time), saved[-1])
     bags, fits = _whole_bags(outcomes, len(folds.parts)), list(outcomes.values())
     metric = candidates[0].options.get("monitor", "loss")
     reference = _models(next(iter(bags.values())))[0]
@@ -69,14 +69,16 @@ def bag_and_blend(
     kept = {n: bags[n] for n in used}
     if folds.by_time:
         again = _on_all_rows({n: candidates[n] for n in used}, kept, folds)
-        saved += [SavedFits(folder, again, "all-")] if folder else []
-        found = _trained(again, workers, deadline, *saved[1:])
+        saved.append(SavedFits(folder, again, "all-") if folder else None)
+        found = _trained(again, workers, deadline, saved[-1])
         kept = _retrained(found, kept)
         fits += found.values()
 
     history = mean_history([fit.histories[0] for fit in bags[used[0]]])
-    history.seconds = time.perf_counter() - began + sum(each.seconds_before for each in saved)
-    history.out_of_time = any(map(_is_cut, fits)) or any(each.outdated for each in saved)
+    history.seconds, history.out_of_time = time.perf_counter() - began, any(map(_is_cut, fits))
+    for each_saved in filter(None, saved):
+        history.seconds += each_saved.seconds_before
+        history.out_of_time |= bool(each_saved.outdated)
     members = [model for bag in kept.values() for model in _models(bag)]
     blend = Blend(members, [weights[n] / len(bag) for n, bag in kept.items() for _ in bag])
     z, *each = (
@@ -141,7 +143,7 @@ def _trained(
     candidates: dict[int, Candidate],
     workers: Workers,
     deadline: Deadline,
-    saved: SavedFits | None = None,
+    saved: SavedFits | None,
 ) -> dict[Key, Outcome]:
     """A saved fit that is cut or outdated is trained anew, and stays unless that gets further."""
     earlier = saved.read() if saved else {}

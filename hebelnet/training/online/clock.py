@@ -1,7 +1,7 @@
 """A `Trainer`'s random keys and schedule values, worked out some steps ahead."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,17 +49,21 @@ class StepClock:
 def check_schedules(models: Sequence[NeuralNet], optimizer: Optimizer, total: int | None) -> None:
     """Refuse those that need what a loop of steps does not know: its epochs, or its length."""
     _check_schedule("the optimizer", lambda clock: [*optimizer.coefficients(clock).values()], total)
-    for layer in (layer for model in models for _, layer in model.network().walk()):
-        for key in layer.settings:
-            if isinstance(schedule := getattr(layer, key), Schedule):
-                owner = f"the {key} of a {layer.type_name} layer"
-                _check_schedule(owner, functools.partial(values_at, schedule), total)
+    for owner, schedule in _layers_schedules(models):
+        _check_schedule(owner, functools.partial(values_at, schedule), total)
 
 
 def schedules_of(models: Sequence[NeuralNet], optimizer: Optimizer) -> list[Schedule]:
-    layers = (layer for model in models for _, layer in model.walk())
-    settings = [getattr(layer, key) for layer in layers for key in layer.settings]
-    return [each for each in (*settings, *vars(optimizer).values()) if isinstance(each, Schedule)]
+    own = [each for each in vars(optimizer).values() if isinstance(each, Schedule)]
+    return [schedule for _, schedule in _layers_schedules(models)] + own
+
+
+def _layers_schedules(models: Sequence[NeuralNet]) -> Iterator[tuple[str, Schedule]]:
+    """Each with what it sets, in words."""
+    for layer in (layer for model in models for _, layer in model.network().walk()):
+        for key in layer.settings:
+            if isinstance(schedule := getattr(layer, key), Schedule):
+                yield f"the {key} of a {layer.type_name} layer", schedule
 
 
 def _check_schedule(owner: str, at: Callable[[Clock], Any], total: int | None) -> None:

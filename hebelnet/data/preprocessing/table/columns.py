@@ -241,13 +241,13 @@ class Columns:
         return dict(zip(self.types, found, strict=True))
 
     def _misfit(self, shape: tuple[int, ...]) -> InputError:
-        one_row = ". One row is a dict, such as a Series' to_dict(), or a list within a list"
-        return InputError(
+        message = (
             f"x has shape {shape}, but the model takes the {len(self.types)} columns "
             f"{listing(self.types, 12)}; pass a frame, or an array with just those"
-            + one_row
-            * (len(shape) == 1 and shape[0] > 0)
         )
+        if len(shape) == 1 and shape[0]:
+            message += ". One row is a dict, such as a Series' to_dict(), or a list within a list"
+        return InputError(message)
 
     @functools.cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
